@@ -1,0 +1,82 @@
+"""The engine's unit of work: run one sequence, and read it at some positions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rewardserve.models.errors import ModelFault
+
+Ints = NDArray[np.int32]
+
+Head = Callable[[Tensor, Tensor], Tensor]
+"""Maps float32 states [n, width], and the id that follows each (-1 at the end), to [n, outputs].
+
+It runs on the backbone's output device, on rows of many reads at once, so it must treat each row alone.
+"""
+
+
+def raw_states(states: Tensor, next_ids: Tensor) -> Tensor:
+    return states
+
+
+class Read:
+    __slots__ = ("head", "key", "positions", "reusable", "token_ids", "token_type_ids")
+
+    def __init__(
+        self,
+        token_ids: Sequence[int] | Ints,
+        positions: Sequence[int] | Ints,
+        head: Head = raw_states,
+        *,
+        reusable: int | None = None,
+        token_type_ids: Sequence[int] | None = None,
+    ) -> None:
+        """`reusable` counts the leading tokens that later calls may share: the prompt, or by default all."""
+        self.token_ids = np.asarray(token_ids, dtype=np.int32)
+        self.positions = np.asarray(positions, dtype=np.int32)
+        if not len(self.positions) or self.positions.min() < 0 or self.positions.max() >= len(self):
+            raise ValueError(f"cannot read positions {positions} of {len(self)} tokens")
+        self.head = head
+        self.reusable = len(self) if reusable is None else reusable
+        self.token_type_ids = token_type_ids
+        self.key = self.token_ids.tobytes()
+        """Sorting by this puts sequences with a common prefix side by side."""
+
+    def __len__(self) -> int:
+        return len(self.token_ids)
+
+
+@dataclass(frozen=True)
+class Readings:
+    outputs: list[NDArray[np.float32] | ModelFault]
+    """For each read, its head's outputs [positions, outputs], all finite, or why there are none."""
+    computed_tokens: int = 0
+    queue_seconds: float = 0.0
+    inference_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class PassReport:
+    """One pass through the model, for metrics."""
+
+    items: int
+    computed_tokens: int
+    cached_tokens: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    device: str
+    dtype: str
+    quantization: str
+    path: str
+    """`fused` or `packed` (both prefix trees), or `padded`."""
+    max_batch_tokens: int
+    deterministic: bool
+    kernels: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    """Why a faster way was passed over, in words for the operator."""
