@@ -1,0 +1,5 @@
+"""From a pair to token ids."""
+
+from rewardserve.models.text.encoder import Encoded, TextEncoder, make_encoder
+
+__all__ = ["Encoded", "TextEncoder", "make_encoder"]

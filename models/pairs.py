@@ -1,0 +1,240 @@
+"""What is scored: a prompt and a response, brought to one form from the several that callers may use."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from rewardserve.models.errors import ItemError
+
+Message = dict[str, Any]
+"""`role` and a string `content`; perhaps `reasoning_content`, `tool_calls`, `tool_call_id` and `name`."""
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_FORMS = ({"prompt", "response"}, {"messages"}, {"text"})
+_MAX_NESTING = 64
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Build one with `Pair.parse`, which checks it. It has either `text`, or `prompt` and `response`."""
+
+    prompt: tuple[Message, ...] = ()
+    response: tuple[Message, ...] = ()
+    text: str | None = None
+    """Already templated."""
+    tools: tuple[dict[str, Any], ...] = ()
+    id: str | int | None = None
+    metadata: Any = None
+
+    @classmethod
+    def parse(cls, value: object) -> "Pair":
+        """Read a `(prompt, response)` tuple or a mapping, in which a None field counts as absent."""
+        if isinstance(value, cls):
+            return value
+        if isinstance(value, tuple | list) and len(value) == 2:
+            value = {"prompt": value[0], "response": value[1]}
+        if not isinstance(value, Mapping):
+            _refuse(f"a pair must be an object or a (prompt, response) tuple, not {_describe(value)}")
+        if unknown := [name for name in value if name not in _FIELDS]:
+            _refuse(f"unknown field {unknown[0]!r:.60}; a pair may have {', '.join(_FIELDS)}")
+        fields = {name: _FIELDS[name](given, name) for name, given in value.items() if given is not None}
+        _check_form(fields)
+        if messages := fields.pop("messages", None):
+            fields.update(prompt=messages[:-1], response=messages[-1:])
+        return cls(**fields)
+
+
+def _check_form(fields: Mapping[str, Any]) -> None:
+    given = {name for form in _FORMS for name in form if name in fields}
+    if given in ({"prompt"}, {"response"}):
+        _refuse(f"{'response' if 'prompt' in given else 'prompt'} is missing or null")
+    if given not in _FORMS:
+        found = " and ".join(sorted(given)) or "none of them"
+        _refuse(f"a pair needs prompt and response, or messages, or text; this one has {found}")
+    if "text" in fields and fields.get("tools"):
+        _refuse("tools cannot go with text, which is already templated")
+
+
+def _prompt(value: object, where: str) -> tuple[Message, ...]:
+    return _turns(value, where, "user")
+
+
+def _response(value: object, where: str) -> tuple[Message, ...]:
+    messages = _turns(value, where, "assistant")
+    if messages[0]["role"] != "assistant":
+        _refuse(f"{where} must begin with an assistant message, not a {messages[0]['role']} message")
+    return messages
+
+
+def _conversation(value: object, where: str) -> tuple[Message, ...]:
+    messages = _messages(value, where)
+    if messages[-1]["role"] != "assistant":
+        _refuse(f"{where} must end with an assistant message, not a {messages[-1]['role']} message")
+    if len(messages) == 1:
+        _refuse(f"{where} has no prompt before the assistant's message")
+    return messages
+
+
+def _turns(value: object, where: str, role: str) -> tuple[Message, ...]:
+    if isinstance(value, str):
+        return ({"role": role, "content": _string(value, where)},)
+    if not isinstance(value, list | tuple):
+        _refuse(f"{where} must be a string or a list of messages, not {_describe(value)}")
+    return _messages(value, where)
+
+
+def _messages(value: object, where: str) -> tuple[Message, ...]:
+    if not (messages := _each(_message, value, where)):
+        _refuse(f"{where} is an empty list; it needs at least one message")
+    return messages
+
+
+def _message(value: object, where: str) -> Message:
+    message: Message = {}
+    for key, given in _mapping(value, where).items():
+        # OpenAI's SDK writes out every field that it knows, used or not.
+        if given is None or (given == [] and key != "content"):
+            continue
+        name = "reasoning_content" if key in ("reasoning", "thinking") else key
+        if name not in _MESSAGE_FIELDS:
+            _refuse(f"{where} has the unknown field {key!r:.60}; it may have {', '.join(_MESSAGE_FIELDS)}")
+        parsed = _MESSAGE_FIELDS[name](given, f"{where}.{key}")
+        if message.setdefault(name, parsed) != parsed:
+            _refuse(f"{where} gives two different texts as its reasoning")
+    if "role" not in message:
+        _refuse(f"{where} has no role")
+    assistants_own = sorted(message.keys() & {"reasoning_content", "tool_calls"})
+    if assistants_own and message["role"] != "assistant":
+        _refuse(f"{where} has {assistants_own[0]}, which only an assistant message may have")
+    if "content" not in message and not assistants_own:
+        _refuse(f"{where}.content is missing or null")
+    return {"content": "", **message}
+
+
+def _role(value: object, where: str) -> str:
+    if not isinstance(value, str) or value not in _ROLES:
+        _refuse(f"{where} must be one of {', '.join(_ROLES)}, not {value!r:.60}")
+    return value
+
+
+def _content(value: object, where: str) -> str:
+    if isinstance(value, list | tuple):
+        return "".join(_each(_text_part, value, where))
+    return _string(value, where)
+
+
+def _text_part(value: object, where: str) -> str:
+    part = _mapping(value, where)
+    if part.get("type") != "text":
+        _refuse(f"{where} has type {part.get('type')!r:.60}; only text parts can be scored")
+    if unknown := [key for key in part if key not in ("type", "text") and part[key] is not None]:
+        _refuse(f"{where} has the unknown field {unknown[0]!r:.60}")
+    return _string(part.get("text"), f"{where}.text")
+
+
+def _tool_call(value: object, where: str) -> dict[str, Any]:
+    call = _json_object(value, where)
+    if "function" not in call:
+        call = {"function": call}
+    function = _mapping(call["function"], f"{where}.function")
+    _string(function.get("name"), f"{where}.function.name")
+    arguments = _json(_decode_arguments(function.get("arguments", {})), f"{where}.function.arguments")
+    return {"type": "function", **call, "function": {**function, "arguments": arguments}}
+
+
+def _decode_arguments(arguments: object) -> object:
+    """OpenAI sends JSON text where templates expect an object. A policy's malformed JSON stays as written."""
+    if not isinstance(arguments, str):
+        return arguments
+    try:
+        decoded = json.loads(arguments, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError):
+        return arguments
+    return decoded if isinstance(decoded, dict) else arguments
+
+
+def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(decoded := dict(items)) < len(items):
+        raise ValueError("decoding would lose the value of a repeated key")
+    return decoded
+
+
+def _identifier(value: object, where: str) -> str | int:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        _refuse(f"{where} must be a string or a whole number, not {_describe(value)}")
+    return _string(value, where) if isinstance(value, str) else value
+
+
+def _json_object(value: object, where: str) -> dict[str, Any]:
+    copy: dict[str, Any] = _json(_mapping(value, where), where)
+    return copy
+
+
+def _json(value: object, where: str, depth: int = 0) -> Any:
+    if depth > _MAX_NESTING:
+        _refuse(f"{where} is nested more than {_MAX_NESTING} deep")
+    if isinstance(value, Mapping):
+        return {_string(key, f"a key in {where}"): _json(value[key], where, depth + 1) for key in value}
+    if isinstance(value, list | tuple):
+        return [_json(item, where, depth + 1) for item in value]
+    if isinstance(value, str):
+        return _string(value, where)
+    if value is not None and not isinstance(value, int | float):
+        _refuse(f"{where} must hold only JSON values, not {_describe(value)}")
+    return value
+
+
+def _string(value: object, where: str) -> str:
+    if not isinstance(value, str):
+        _refuse(f"{where} must be a string, not {_describe(value)}")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            code = f"U+{ord(value[error.start]):04X}"
+            _refuse(f"{where} is not valid Unicode: character {error.start} is the lone surrogate {code}")
+    return value
+
+
+def _mapping(value: object, where: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        _refuse(f"{where} must be an object, not {_describe(value)}")
+    return value
+
+
+def _each(parse: Callable[[object, str], Any], value: object, where: str) -> tuple[Any, ...]:
+    if not isinstance(value, list | tuple):
+        _refuse(f"{where} must be a list, not {_describe(value)}")
+    return tuple(parse(item, f"{where}[{index}]") for index, item in enumerate(value))
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return f"a list of {len(value)}"
+    return "null" if value is None else type(value).__name__
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ItemError("invalid_pair", message) from None
+
+
+# A new field is an attribute of Pair and a line here.
+_FIELDS: dict[str, Callable[[object, str], Any]] = {
+    "prompt": _prompt,
+    "response": _response,
+    "messages": _conversation,
+    "text": _string,
+    "tools": lambda value, where: _each(_json_object, value, where),
+    "id": _identifier,
+    "metadata": lambda value, where: value,
+}
+
+_MESSAGE_FIELDS: dict[str, Callable[[object, str], Any]] = {
+    "role": _role,
+    "content": _content,
+    "reasoning_content": _string,
+    "tool_calls": lambda value, where: list(_each(_tool_call, value, where)),
+    "tool_call_id": _string,
+    "name": _string,
+}
