@@ -1,0 +1,78 @@
+"""One caller's request while it is being answered: its options, and what it has cost so far."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.errors import ItemError, ModelFault
+from rewardserve.models.options import Options
+from rewardserve.models.results import Timing, Usage
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CHUNK_ITEMS = 16
+_LANES = min(4, max(1, (os.cpu_count() or 1) // 2))
+"""The threads that one call may hold. There are twice as many, so a small call passes a huge one."""
+_threads = ThreadPoolExecutor(2 * _LANES, thread_name_prefix="tokenize")
+
+
+@dataclass
+class Call:
+    options: Options
+    tokens: int = 0
+    computed_tokens: int = 0
+    tokenize_seconds: float = 0.0
+    queue_seconds: float = 0.0
+    inference_seconds: float = 0.0
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.tokens, self.computed_tokens)
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.tokenize_seconds, self.queue_seconds, self.inference_seconds)
+
+    async def tokenize(self, work: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError]:
+        """Maps `work` over the items off the event loop. An ItemError becomes that item's result."""
+        loop, started = asyncio.get_running_loop(), time.perf_counter()
+        chunks = [items[start : start + _CHUNK_ITEMS] for start in range(0, len(items), _CHUNK_ITEMS)]
+        results: list[R | ItemError] = []
+        for start in range(0, len(chunks), _LANES):
+            lanes = chunks[start : start + _LANES]
+            for done in await asyncio.gather(
+                *(loop.run_in_executor(_threads, _each, work, c) for c in lanes)
+            ):
+                results += done
+        self.tokenize_seconds += time.perf_counter() - started
+        return results
+
+    async def read(self, backbone: Backbone, reads: Sequence[Read]) -> list[NDArray[np.float32] | ModelFault]:
+        if not reads:
+            return []
+        readings = await backbone.read(reads)
+        self.tokens += sum(map(len, reads))
+        self.computed_tokens += readings.computed_tokens
+        self.queue_seconds += readings.queue_seconds
+        self.inference_seconds += readings.inference_seconds
+        return readings.outputs
+
+
+def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError]:
+    results: list[R | ItemError] = []
+    for item in items:
+        try:
+            results.append(work(item))
+        except ItemError as error:
+            results.append(error)
+    return results

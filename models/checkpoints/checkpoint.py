@@ -1,0 +1,93 @@
+"""A model's files on disk, whether they came from the hub or a folder."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
+
+from rewardserve.models.checkpoints.digests import digest_files
+from rewardserve.models.checkpoints.files import support_files, weight_files
+from rewardserve.models.checkpoints.hub import download, first_line
+from rewardserve.models.checkpoints.tensors import StoredTensor, list_tensors
+from rewardserve.models.errors import LoadError
+
+_FULL_FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
+
+
+class Checkpoint:
+    def __init__(self, path: str, revision: str | None = None) -> None:
+        folder = Path(path).expanduser()
+        self.revision: str | None = None
+        """The hub commit, if it came from the hub."""
+        if folder.is_dir():
+            if revision is not None:
+                raise LoadError(f"revision is for hub models, and {path} is a folder")
+            self.folder = folder.resolve()
+            self.path = str(self.folder)
+        elif folder.exists():
+            raise LoadError(f"{path} is a file; give the folder that holds the model")
+        elif path.startswith(("/", ".", "~")):
+            raise LoadError(f"there is no folder {path}")
+        else:
+            self.folder = download(path, revision)
+            self.path, self.revision = path, self.folder.name
+
+    def __str__(self) -> str:
+        return self.path
+
+    @cached_property
+    def tensors(self) -> dict[str, StoredTensor]:
+        files = weight_files(self.folder)
+        if not files:
+            raise LoadError(f"{self} holds no weights: no model.safetensors, pytorch_model.bin or shards")
+        return {tensor.name: tensor for file in files for tensor in list_tensors(file)}
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the weights, the config and the tokenizer."""
+        return digest_files([*weight_files(self.folder), *support_files(self.folder)])
+
+    @cached_property
+    def raw_config(self) -> dict[str, Any]:
+        """config.json as written, for families that transformers does not know. Empty if there is none."""
+        file = self.folder / "config.json"
+        try:
+            return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+        except (OSError, ValueError, TypeError) as error:
+            raise LoadError(f"{file} is not a readable JSON object: {error}") from error
+
+    def load_config(self) -> PreTrainedConfig:
+        if not self.raw_config:
+            raise LoadError(f"{self} has no config.json")
+        if (model_type := self.raw_config.get("model_type")) not in CONFIG_MAPPING:
+            raise LoadError(
+                f"{self} has model_type {model_type!r}, which this version of transformers does not know, "
+                "and code that comes with a checkpoint is never run"
+            )
+        try:
+            return cast(PreTrainedConfig, AutoConfig.from_pretrained(self.folder, trust_remote_code=False))
+        except Exception as error:  # Each config class validates in its own way.
+            raise LoadError(f"the config.json of {self} cannot be used: {error}") from error
+
+    def load_tokenizer(self) -> PreTrainedTokenizerBase:
+        # Given no files, transformers makes up an empty tokenizer from the config.
+        if not any(any(self.folder.glob(name)) for name in ("tokenizer.json", "vocab.*", "*.model")):
+            raise LoadError(f"{self} has no tokenizer; save it beside the weights")
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        except Exception as error:  # The tokenizers library raises plain Exceptions.
+            raise LoadError(f"the tokenizer of {self} cannot be loaded: {first_line(error)}") from error
+        return cast(PreTrainedTokenizerBase, tokenizer)
+
+    def head_tensor(self, name: str, device: torch.device | str) -> Tensor:
+        """In float32 and straight from the file, so that no dtype or quantization setting touches it."""
+        tensor = self.tensors[name].load()
+        if tensor.dtype not in _FULL_FLOATS:
+            raise LoadError(f"{self} stores its head {name} quantized, as {tensor.dtype}; it must be a float")
+        if not tensor.isfinite().all():
+            raise LoadError(f"{self} has values that are not finite in its head {name}")
+        return tensor.to(device, torch.float32)

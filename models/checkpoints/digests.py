@@ -1,0 +1,58 @@
+"""Names files by their content, without reading large ones at every start."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+_SHA256 = re.compile("[0-9a-f]{64}")
+_BLOCK_BYTES = 1 << 22
+REMEMBER_FROM_BYTES = 1 << 26
+
+
+def digest_of(value: object) -> str:
+    """The SHA-256 of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def digest_files(files: Sequence[Path]) -> str:
+    """The same for the same names and bytes, wherever they lie."""
+    with ThreadPoolExecutor(8) as pool:
+        return digest_of(dict(zip((file.name for file in files), pool.map(_sha256, files), strict=True)))
+
+
+def _sha256(file: Path) -> str:
+    file = file.resolve()
+    if file.parent.name == "blobs" and _SHA256.fullmatch(file.name):
+        return file.name  # The hub's cache names large files by their SHA-256.
+    if file.stat().st_size < REMEMBER_FROM_BYTES:
+        return _read_sha256(file)
+    memo = _memo_for(file)
+    with suppress(OSError, ValueError):
+        if _SHA256.fullmatch(remembered := memo.read_text()):
+            return remembered
+    digest = _read_sha256(file)
+    with suppress(OSError):  # A read-only home costs only time.
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(digest)
+    return digest
+
+
+def _memo_for(file: Path) -> Path:
+    """Any write moves a file's change time, even one that restores its size and modification time."""
+    stat = file.stat()
+    state = [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return cache / "rewardserve" / "digests-v1" / digest_of(state)
+
+
+def _read_sha256(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,55 @@
+"""Which files make up a checkpoint."""
+
+import json
+from pathlib import Path
+
+from rewardserve.models.errors import LoadError
+
+SUPPORT_FILES = (
+    "config.json",
+    "adapter_config.json",
+    "generation_config.json",
+    "*processor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+)
+INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
+SIDE_HEADS = ("*head*.safetensors",)
+
+# In transformers' order of preference, so that we inspect the files that it will load.
+_MODEL_FILES = ("model.safetensors", INDEXES[0], "pytorch_model.bin", INDEXES[1])
+_ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+
+
+def support_files(folder: Path) -> list[Path]:
+    return _matching(folder, SUPPORT_FILES)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The model's file or shards, then any adapter and any head kept in a file of its own."""
+    files = []
+    for choices in (_MODEL_FILES, _ADAPTER_FILES):
+        if chosen := first_present(folder, choices):
+            files += [folder / name for name in shard_names(chosen)] if chosen.name in INDEXES else [chosen]
+    return files + _matching(folder, SIDE_HEADS)
+
+
+def first_present(folder: Path, names: tuple[str, ...]) -> Path | None:
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def shard_names(index: Path) -> list[str]:
+    try:
+        return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise LoadError(f"{index} is not a readable index of shards: {error!r}") from error
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted({file for pattern in patterns for file in folder.glob(pattern) if file.is_file()})

@@ -1,0 +1,50 @@
+"""One file a checkpoint family. A subclass of `Layout` that declares a `name` is found by itself."""
+
+from fnmatch import fnmatch
+from functools import cache
+
+from rewardserve.models.checkpoints.checkpoint import Checkpoint
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.checkpoints.layouts.classifier import explain_refusal
+from rewardserve.models.discovery import named_subclasses
+from rewardserve.models.errors import LoadError
+
+
+@cache
+def all_layouts() -> dict[str, type[Layout]]:
+    return named_subclasses(__name__, Layout)
+
+
+def open_layout(path: str, revision: str | None = None, name: str | None = None) -> Layout:
+    """Finds the checkpoint and its layout: the one named, else by its hub name, else by its tensors."""
+    chosen = _named(name) if name else _claiming(path)
+    if chosen:
+        layout = chosen(chosen.locate(path, revision))
+    else:
+        checkpoint = Checkpoint(path, revision)
+        layout = _recognising(checkpoint)(checkpoint)
+    layout.check()
+    return layout
+
+
+def _named(name: str) -> type[Layout]:
+    if name not in all_layouts():
+        raise LoadError(f"layout must be one of {', '.join(all_layouts())}, not {name!r}")
+    return all_layouts()[name]
+
+
+def _claiming(path: str) -> type[Layout] | None:
+    layouts = all_layouts().values()
+    return next((each for each in layouts if any(fnmatch(path, pattern) for pattern in each.paths)), None)
+
+
+def _recognising(checkpoint: Checkpoint) -> type[Layout]:
+    for priority in sorted({layout.priority for layout in all_layouts().values()}, reverse=True):
+        peers = [layout for layout in all_layouts().values() if layout.priority == priority]
+        matches = [layout for layout in peers if layout.recognises(checkpoint)]
+        if len(matches) > 1:
+            names = " or ".join(layout.name for layout in matches)
+            raise LoadError(f"{checkpoint} fits several layouts; set layout to {names}")
+        if matches:
+            return matches[0]
+    raise LoadError(explain_refusal(checkpoint))

@@ -1,0 +1,57 @@
+"""Looks into weight files without loading them whole, and without running anything in them."""
+
+import pickle
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from rewardserve.models.checkpoints.hub import first_line
+from rewardserve.models.errors import LoadError
+
+_MOST_NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    file: Path
+    name: str
+    shape: tuple[int, ...]
+
+    def load(self) -> Tensor:
+        if self.file.suffix != ".safetensors":
+            return _unpickle(self.file)[self.name].clone()
+        with safe_open(self.file, "pt") as stored:
+            tensor: Tensor = stored.get_tensor(self.name)
+        return tensor.clone()
+
+
+def list_tensors(file: Path) -> list[StoredTensor]:
+    if not file.is_file():
+        raise LoadError(f"the weights file {file} is missing")
+    try:
+        if file.suffix != ".safetensors":
+            return [StoredTensor(file, name, tuple(each.shape)) for name, each in _unpickle(file).items()]
+        with safe_open(file, "pt") as stored:
+            names = stored.keys()
+            return [StoredTensor(file, name, tuple(stored.get_slice(name).get_shape())) for name in names]
+    except pickle.UnpicklingError as error:
+        raise LoadError(f"{file} is corrupt or holds more than weights, so it was not loaded") from error
+    except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, AttributeError) as error:
+        raise LoadError(f"{file} is corrupt or incomplete ({first_line(error)})") from error
+
+
+def name_some(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    hidden = len(ordered) - _MOST_NAMES_SHOWN
+    return ", ".join(ordered[:_MOST_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+def _unpickle(file: Path) -> dict[str, Tensor]:
+    mappable = zipfile.is_zipfile(file)
+    tensors: dict[str, Tensor] = torch.load(file, map_location="cpu", weights_only=True, mmap=mappable)
+    return tensors

@@ -1,0 +1,97 @@
+"""The common ground of kinds that run a checkpoint."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from rewardserve.models.checkpoints.layouts import open_layout
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.engine.hardware import settle
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.kinds.base import Kind, Own, Plan
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.resources import Resources
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text import Encoded
+
+
+class BackboneKind(Kind[Own, Plan]):
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        self.layout = layout_of(settings)
+        if self.layout.checkpoint.digest != settings.digest:
+            raise LoadError(f"the files of {settings.path} have changed since it was prepared; start again")
+        max_length = self.layout.max_length(settings.max_length)
+        self.encoder = self.layout.make_encoder(max_length)
+        self._vocabulary_size: int | None = getattr(self.layout.config.get_text_config(), "vocab_size", None)
+        self.backbone = resources.acquire(self.layout, settings.engine, max_length)
+        self.backbones.append(self.backbone)
+
+    @classmethod
+    def prepare(cls, settings: ModelSettings) -> ModelSettings:
+        layout = layout_of(settings)
+        recipe = layout.kind_settings if layout.kind == cls.name else {}
+        settings = replace(settings, kind_settings={**recipe, **settings.kind_settings})
+        cls.check(layout, cls.own_settings(settings))
+        max_length = layout.max_length(settings.max_length)
+        layout.make_encoder(max_length)  # An unusable template should stop the start here.
+        return replace(
+            settings,
+            path=settings.path if layout.checkpoint.revision else layout.checkpoint.path,
+            kind=cls.name,
+            layout=layout.name,
+            revision=layout.checkpoint.revision,
+            max_length=max_length,
+            engine=settle(settings.engine, layout.config),
+            digest=layout.checkpoint.digest,
+        )
+
+    @classmethod
+    def check(cls, layout: Layout, own: Own) -> None:
+        """Raises LoadError unless this kind, so set, can read the checkpoint."""
+
+    def encode(self, pair: Pair, options: Options) -> Encoded:
+        encoded = self.encoder.encode(pair, options)
+        highest = max(encoded.token_ids)
+        if self._vocabulary_size is not None and highest >= self._vocabulary_size:
+            token = self.layout.tokenizer.convert_ids_to_tokens(highest)
+            raise ItemError(
+                "unknown_token", f"the tokenizer has {token!r}, but the model has no embedding for it"
+            )
+        return encoded
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            **super().identity(),
+            "checkpoint": self.layout.identity(),
+            "text": self.encoder.identity(),
+            "max_length": self.settings.max_length,
+            "dtype": self.settings.engine.dtype,
+            "quantization": self.settings.engine.quantization,
+            "deterministic": self.settings.engine.deterministic,
+        }
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            **super().describe(),
+            "path": self.settings.path,
+            "revision": self.settings.revision,
+            "layout": self.layout.name,
+            "max_length": self.settings.max_length,
+            "engine": asdict(self.backbone.info),
+            "notes": list(self.layout.notes),
+        }
+
+
+def layout_of(settings: ModelSettings) -> Layout:
+    if settings.path is None:
+        raise LoadError(f"{settings.name} needs a path: a hub name, a folder, or demo")
+    return open_layout(settings.path, settings.revision, settings.layout)
+
+
+def input_details(encoded: Encoded) -> dict[str, Any]:
+    return {
+        "tokens": len(encoded.token_ids),
+        "truncated_tokens": encoded.truncated_tokens,
+        "warnings": list(encoded.warnings),
+    }

@@ -1,0 +1,113 @@
+"""What every kind of reward model does: plan each pair, then score the plans together."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import MISSING, asdict, dataclass, fields
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+from rewardserve.models.call import Call
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.errors import ItemError, LoadError, RequestError, ScoringError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.resources import Resources
+from rewardserve.models.results import RenderedInput
+from rewardserve.models.settings import COMMON_KEYS, ModelSettings, unknown_keys
+
+Own = TypeVar("Own")
+Plan = TypeVar("Plan")
+
+
+@dataclass(frozen=True)
+class Reward:
+    score: float
+    raw: float
+    """What ranking and comparing go by: the score before anything that could saturate."""
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Preference:
+    prob_a: float
+    details: list[dict[str, Any]]
+
+
+class Kind(ABC, Generic[Own, Plan]):
+    name: ClassVar[str]
+    """Declaring this registers the class, as a value of the `kind` setting."""
+    Settings: ClassVar[type[Any]]
+    """A frozen dataclass of the kind's own settings, which raises LoadError for a bad value."""
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        """`settings` have been through `prepare`."""
+        self.settings = settings
+        self.own = self.own_settings(settings)
+        self.resources = resources
+        self.backbones: list[Backbone] = []
+        """Those acquired from `resources`. Closing releases them."""
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [each.name for each in fields(cls.Settings)]
+
+    @classmethod
+    def own_settings(cls, settings: ModelSettings) -> Own:
+        given = settings.kind_settings
+        if message := unknown_keys(given, [*COMMON_KEYS, *cls.setting_names()], "setting"):
+            raise LoadError(f"for a {cls.name} model, {message}")
+        for each in fields(cls.Settings):
+            if each.name not in given and each.default is MISSING and each.default_factory is MISSING:
+                raise LoadError(f"a {cls.name} model needs the setting {each.name}")
+        return cast(Own, cls.Settings(**given))
+
+    @classmethod
+    def prepare(cls, settings: ModelSettings) -> ModelSettings:
+        """Checks the settings, and pins whatever could differ between replicas. Loads no weights."""
+        cls.own_settings(settings)
+        return settings
+
+    @abstractmethod
+    def plan(self, pair: Pair, options: Options) -> Plan:
+        """Validates and tokenizes, on any thread, at no cost to the model. Raises ItemError."""
+
+    @abstractmethod
+    async def score(self, plans: Sequence[Plan], call: Call) -> Sequence[Reward | ItemError]:
+        """One result a plan. A kind that cannot score a lone response raises RequestError."""
+
+    async def rank(self, plans: Sequence[Plan], call: Call) -> Sequence[Reward | ItemError]:
+        """As `score`, for rival responses to one prompt."""
+        return await self.score(plans, call)
+
+    async def compare(self, a: Plan, b: Plan, call: Call) -> Preference:
+        """By Bradley-Terry. Raises ScoringError if either side fails."""
+        first, second = all_or_raise(await self.score([a, b], call))
+        return Preference(sigmoid(first.raw - second.raw), [first.details, second.details])
+
+    def render(self, plan: Plan) -> RenderedInput:
+        raise RequestError("unsupported", f"a {self.name} model has no single input to render")
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides this kind's scores, as JSON. The fingerprint is made from it."""
+        return {"kind": self.name, "settings": asdict(cast(Any, self.own))}
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": self.name, "settings": asdict(cast(Any, self.own)), "notes": []}
+
+    def close(self) -> None:
+        while self.backbones:
+            self.resources.release(self.backbones.pop())
+
+
+T = TypeVar("T")
+
+
+def all_or_raise(results: Sequence[T | ItemError]) -> list[T]:
+    if errors := {index: each for index, each in enumerate(results) if isinstance(each, ItemError)}:
+        raise ScoringError(errors)
+    return cast(list[T], list(results))
+
+
+def sigmoid(value: float) -> float:
+    small = math.exp(-abs(value))
+    return 1 / (1 + small) if value >= 0 else small / (1 + small)

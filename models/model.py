@@ -1,0 +1,197 @@
+"""A loaded reward model: the calls that every kind answers, and what happens to items that fail."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.digests import digest_of
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.errors import ItemError, ModelFault, RequestError
+from rewardserve.models.kinds.base import Kind, Reward, all_or_raise
+from rewardserve.models.pairs import Pair
+from rewardserve.models.results import Comparison, Ranked, Ranking, RenderedInput, Rendering, Scores
+from rewardserve.models.settings import unknown_keys
+
+T = TypeVar("T")
+Fields = Mapping[str, Any]
+Turns = str | Sequence[Fields]
+"""A string, or a list of messages."""
+PairLike = tuple[Turns, Turns] | Fields
+Candidate = Turns | Fields
+
+_FINGERPRINT_VERSION = 1
+
+
+class RewardModel:
+    """Safe to call from many threads and event loops at once. Options go over the model's `defaults`."""
+
+    def __init__(self, kind: Kind[Any, Any]) -> None:
+        self.name = kind.settings.name
+        self._kind = kind
+        self._defaults = asdict(kind.settings.defaults)
+        self._closed = False
+        self.fingerprint = digest_of([_FINGERPRINT_VERSION, kind.identity(), self._defaults])[:16]
+
+    @property
+    def backbones(self) -> Sequence[Backbone]:
+        return tuple(self._kind.backbones)
+
+    def describe(self) -> dict[str, Any]:
+        head = {"name": self.name, "fingerprint": self.fingerprint}
+        return {**head, **self._kind.describe(), "defaults": dict(self._defaults)}
+
+    async def ascore(self, pairs: Iterable[PairLike], **options: Any) -> Scores:
+        call = self._begin(options)
+        plans = await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
+        rewards = await _run_valid(self._kind.score, plans, call)
+        scores = [_score_of(reward, call) for reward in rewards]
+        return Scores(**self._summary(call), scores=scores, details=[*map(_details_of, rewards)])
+
+    async def arerank(
+        self,
+        prompt: Turns,
+        responses: Iterable[Candidate],
+        *,
+        top_n: int | None = None,
+        shared: Fields | None = None,
+        **options: Any,
+    ) -> Ranking:
+        """`shared` holds pair fields that go with every candidate."""
+        if top_n is not None and (type(top_n) is not int or top_n < 1):
+            raise RequestError("invalid_option", f"top_n must be a whole number of at least 1, not {top_n!r}")
+        call = self._begin(options)
+        plans = await self._plan(call, _listed(responses, "responses"), _answering(prompt, shared))
+        rewards = await _run_valid(self._kind.rank, plans, call)
+        order = sorted(range(len(rewards)), key=lambda index: _rank_key(rewards[index]))[:top_n]
+        results = [Ranked(at, _score_of(rewards[at], call), _details_of(rewards[at])) for at in order]
+        return Ranking(**self._summary(call), results=results)
+
+    async def acompare(
+        self, prompt: Turns, a: Candidate, b: Candidate, *, shared: Fields | None = None, **options: Any
+    ) -> Comparison:
+        """A bad side always fails the call: a stand-in score would make a made-up probability."""
+        call = self._begin(options)
+        first, second = all_or_raise(await self._plan(call, [a, b], _answering(prompt, shared)))
+        preference = await self._kind.compare(first, second, call)
+        return Comparison(**self._summary(call), prob_a=preference.prob_a, details=preference.details)
+
+    async def arender(self, pairs: Iterable[PairLike], **options: Any) -> Rendering:
+        call = self._begin(options)
+        inputs = [
+            RenderedInput("", [], _details_of(plan))
+            if isinstance(plan, ItemError)
+            else self._kind.render(plan)
+            for plan in await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
+        ]
+        call.tokens = sum(len(each.token_ids) for each in inputs)
+        return Rendering(**self._summary(call), inputs=inputs)
+
+    def score(self, pairs: Iterable[PairLike], **options: Any) -> Scores:
+        return _wait_for(self.ascore(pairs, **options))
+
+    def rerank(self, prompt: Turns, responses: Iterable[Candidate], **options: Any) -> Ranking:
+        return _wait_for(self.arerank(prompt, responses, **options))
+
+    def compare(self, prompt: Turns, a: Candidate, b: Candidate, **options: Any) -> Comparison:
+        return _wait_for(self.acompare(prompt, a, b, **options))
+
+    def render(self, pairs: Iterable[PairLike], **options: Any) -> Rendering:
+        return _wait_for(self.arender(pairs, **options))
+
+    def close(self) -> None:
+        self._closed = True
+        self._kind.close()
+
+    def __enter__(self) -> "RewardModel":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _begin(self, options: Fields) -> Call:
+        if self._closed:
+            raise RequestError("closed", f"the model {self.name} has been closed")
+        if message := unknown_keys(options, self._defaults, "option"):
+            raise RequestError("invalid_option", message)
+        return Call(replace(self._kind.settings.defaults, **options))
+
+    async def _plan(self, call: Call, items: Sequence[T], to_pair: Callable[[T], Pair]) -> list[Any]:
+        plans = await call.tokenize(lambda item: self._kind.plan(to_pair(item), call.options), items)
+        return all_or_raise(plans) if call.options.on_error == "fail" else plans
+
+    def _summary(self, call: Call) -> dict[str, Any]:
+        return {
+            "model": self.name,
+            "fingerprint": self.fingerprint,
+            "usage": call.usage,
+            "timing": call.timing,
+        }
+
+
+async def _run_valid(
+    run: Callable[[Sequence[Any], Call], Awaitable[Sequence[Reward | ItemError]]],
+    plans: Sequence[Any],
+    call: Call,
+) -> list[Reward | ItemError]:
+    fresh = iter(await run([plan for plan in plans if not isinstance(plan, ItemError)], call))
+    rewards = [plan if isinstance(plan, ItemError) else _finite(next(fresh)) for plan in plans]
+    if call.options.on_error == "fail":
+        all_or_raise(rewards)
+    return rewards
+
+
+def _finite(reward: Reward | ItemError) -> Reward | ItemError:
+    if isinstance(reward, Reward) and (not math.isfinite(reward.score) or math.isnan(reward.raw)):
+        return ModelFault("non_finite", "the model gave a score that is not a finite number")
+    return reward
+
+
+def _score_of(reward: Reward | ItemError, call: Call) -> float | None:
+    if isinstance(reward, Reward):
+        return reward.score
+    return None if call.options.on_error is None else float(call.options.on_error)
+
+
+def _details_of(reward: Reward | ItemError) -> dict[str, Any]:
+    if isinstance(reward, Reward):
+        return reward.details
+    error = {"code": reward.code, "message": reward.message}
+    return {"tokens": 0, "truncated_tokens": 0, "warnings": [], "error": error}
+
+
+def _rank_key(reward: Reward | ItemError) -> tuple[bool, float]:
+    return (False, -reward.raw) if isinstance(reward, Reward) else (True, 0.0)
+
+
+def _listed(items: Iterable[T], name: str) -> list[T]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise RequestError("invalid_request", f"{name} must be a list, not {type(items).__name__}")
+    return list(items)
+
+
+def _answering(prompt: Turns, shared: Fields | None) -> Callable[[Candidate], Pair]:
+    def to_pair(candidate: Candidate) -> Pair:
+        own = candidate if isinstance(candidate, Mapping) else {"response": candidate}
+        if own.get("prompt", prompt) != prompt:
+            raise ItemError("invalid_pair", "a candidate answers the common prompt, and cannot have its own")
+        return Pair.parse({**(shared or {}), **own, "prompt": prompt})
+
+    return to_pair
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Runs on a loop and thread of its own, since the caller's may be busy running it, as in a notebook."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(loop.run_until_complete, task).result()
+            finally:
+                loop.call_soon_threadsafe(task.cancel)  # After Ctrl-C, drop what is still queued.
+    finally:
+        loop.close()

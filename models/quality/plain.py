@@ -1,0 +1,97 @@
+"""The reference for `check`: any kind of model, on stock transformers layers, one input at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.reads import EngineInfo, Read, Readings
+from rewardserve.models.engine.settings import EngineSettings
+from rewardserve.models.errors import LoadError, ModelFault
+from rewardserve.models.kinds.backbone_kind import layout_of
+from rewardserve.models.loading import build, prepare
+from rewardserve.models.model import RewardModel
+from rewardserve.models.resources import Resources
+from rewardserve.models.settings import ModelSettings
+
+_ROOM_TO_WORK = 1.25
+
+
+def load_plain(settings: Mapping[str, Any]) -> RewardModel:
+    """With no `dtype`, it runs in float32 where that fits, and otherwise in bfloat16."""
+    prepared = prepare(ModelSettings.parse({**settings, "dtype": settings.get("dtype") or "float32"}))
+    if not settings.get("dtype"):
+        prepared = replace(prepared, engine=_widest_that_fits(layout_of(prepared), prepared.engine))
+    return build(prepared, _PlainResources())
+
+
+def _widest_that_fits(layout: Layout, engine: EngineSettings) -> EngineSettings:
+    weights = sum(prod(tensor.shape) for tensor in layout.checkpoint.tensors.values())
+    free = _free_bytes(engine)
+    if 4 * weights * _ROOM_TO_WORK <= free:
+        return replace(engine, dtype="float32")
+    if 2 * weights * _ROOM_TO_WORK <= free:
+        return replace(engine, dtype="bfloat16")
+    raise LoadError(
+        f"the unquantized reference needs about {2 * weights * _ROOM_TO_WORK / 1e9:.1f} GB, and {engine.device} "
+        f"has {free / 1e9:.1f} GB free; choose another place for it with --reference-device"
+    )
+
+
+def _free_bytes(engine: EngineSettings) -> int:
+    if engine.device == "cpu":
+        return psutil.virtual_memory().available
+    return sum(torch.cuda.mem_get_info(card)[0] for card in _cards(engine))
+
+
+def _cards(engine: EngineSettings) -> range:
+    first = torch.device(engine.device).index or 0
+    return range(first, first + engine.gpus)
+
+
+class _PlainBackbone:
+    """Stands in for the engine, and shares no code with it."""
+
+    def __init__(self, layout: Layout, engine: EngineSettings, max_length: int) -> None:
+        placement: dict[str, Any] = {"device_map": engine.device}
+        if engine.gpus > 1:
+            room = {card: torch.cuda.mem_get_info(card)[0] for card in _cards(engine)}
+            placement = {"device_map": "balanced", "max_memory": room}
+        self._model = layout.load_model(dtype=getattr(torch, engine.dtype), **placement)
+        self._whole_classifier = layout.whole_classifier
+        self.output_device = torch.device(engine.device)
+        self.info = EngineInfo(engine.device, engine.dtype, "none", "plain", max_length, deterministic=True)
+
+    async def read(self, reads: Sequence[Read]) -> Readings:
+        return Readings([self._run(read) for read in reads], computed_tokens=sum(map(len, reads)))
+
+    def close(self) -> None:
+        del self._model
+
+    @torch.inference_mode()
+    def _run(self, read: Read) -> NDArray[np.float32] | ModelFault:
+        inputs = {"input_ids": read.token_ids.tolist(), "token_type_ids": read.token_type_ids}
+        output = self._model(
+            **{name: torch.tensor([ids], device=self._model.device) for name, ids in inputs.items() if ids}
+        )
+        states = output.logits if self._whole_classifier else output.last_hidden_state[0]
+        next_ids = torch.tensor(np.append(read.token_ids[1:], -1)[read.positions], device=self.output_device)
+        values = read.head(states[read.positions.tolist()].to(self.output_device, torch.float32), next_ids)
+        if not values.isfinite().all():
+            return ModelFault("non_finite", "plain transformers gave a value that is not a finite number")
+        return values.cpu().numpy()
+
+
+class _PlainResources(Resources):
+    def acquire(self, layout: Layout, engine: EngineSettings, max_length: int) -> Backbone:
+        return cast(Backbone, _PlainBackbone(layout, engine, max_length))
+
+    def release(self, backbone: Backbone) -> None:
+        backbone.close()

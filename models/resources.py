@@ -1,0 +1,32 @@
+"""What the models of one process share."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.settings import EngineSettings
+
+
+class Resources:
+    """Models built with the same `Resources` load a backbone that they have in common only once."""
+
+    def __init__(self) -> None:
+        self._backbones: dict[Hashable, Backbone] = {}
+        self._users: Counter[Hashable] = Counter()
+
+    def acquire(self, layout: Layout, engine: EngineSettings, max_length: int) -> Backbone:
+        whole = layout.whole_classifier
+        key = (layout.backbone_digest, whole, engine, max_length)
+        if key not in self._backbones:
+            self._backbones[key] = Backbone(
+                layout.load_model, layout.config, engine, max_length=max_length, whole_classifier=whole
+            )
+        self._users[key] += 1
+        return self._backbones[key]
+
+    def release(self, backbone: Backbone) -> None:
+        key = next(key for key, held in self._backbones.items() if held is backbone)
+        self._users[key] -= 1
+        if not self._users[key]:
+            self._backbones.pop(key).close()

@@ -1,0 +1,95 @@
+"""One model's settings, as written in a settings file or passed to `load`."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from typing import Any
+
+from rewardserve.models.engine.settings import EngineSettings
+from rewardserve.models.errors import LoadError, RequestError
+from rewardserve.models.options import Options
+
+_TEXT_KEYS = ("name", "path", "kind", "layout", "revision")
+_ENGINE_KEYS = tuple(each.name for each in fields(EngineSettings))
+COMMON_KEYS = (*_TEXT_KEYS, "max_length", "defaults", *_ENGINE_KEYS)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    name: str
+    path: str | None = None
+    """A hub name, a folder, or `demo`."""
+    kind: str | None = None
+    """By default, the one that the checkpoint's layout implies."""
+    layout: str | None = None
+    """By default, it is recognised from the checkpoint's tensors."""
+    revision: str | None = None
+    max_length: int | None = None
+    """By default, all that the model can take."""
+    defaults: Options = field(default_factory=Options)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    kind_settings: Mapping[str, Any] = field(default_factory=dict)
+    digest: str | None = None
+    """Of the checkpoint's files, as `prepare` found them."""
+
+    def __post_init__(self) -> None:
+        for key in _TEXT_KEYS:
+            value = getattr(self, key)
+            if value is not None and not (isinstance(value, str) and value):
+                raise LoadError(f"{key} must be a string that is not empty, not {value!r}")
+        if self.max_length is not None and (type(self.max_length) is not int or self.max_length < 1):
+            raise LoadError(f"max_length must be a whole number of at least 1, not {self.max_length!r}")
+
+    @classmethod
+    def parse(cls, mapping: Mapping[str, Any]) -> "ModelSettings":
+        """Reads flat keys. A key set to None keeps its default."""
+        if not isinstance(mapping, Mapping):
+            raise LoadError(f"a model's settings must be keys and values, not {mapping!r}")
+        _check_kind_keys(mapping)
+        given = {key: value for key, value in mapping.items() if value is not None}
+        if isinstance(given.get("path"), os.PathLike):
+            given["path"] = os.fspath(given["path"])
+        if "path" not in given and not ("name" in given and "kind" in given):
+            raise LoadError("a model needs a path: a hub name, a folder, or demo")
+        given.setdefault("name", given.get("path"))
+        return cls(
+            **{key: given.get(key) for key in _TEXT_KEYS},  # type: ignore[arg-type]
+            max_length=given.get("max_length"),
+            defaults=_parse_defaults(given.get("defaults", {})),
+            engine=EngineSettings(**{key: given[key] for key in _ENGINE_KEYS if key in given}),
+            kind_settings={key: value for key, value in given.items() if key not in COMMON_KEYS},
+        )
+
+
+def unknown_keys(given: Collection[str], valid: Collection[str], noun: str) -> str | None:
+    """A message about the keys that are not valid, if there are any."""
+    named = []
+    for key in given:
+        if key not in valid:
+            close = get_close_matches(str(key), list(valid), n=1)
+            named.append(f"{key!r} (did you mean {close[0]!r}?)" if close else repr(key))
+    return f"unknown {noun} {', '.join(named)}; the valid ones are {', '.join(valid)}" if named else None
+
+
+def _check_kind_keys(mapping: Mapping[str, Any]) -> None:
+    kind = mapping.get("kind")
+    if kind is None and all(key in COMMON_KEYS for key in mapping):
+        return
+    from rewardserve.models.kinds import all_kinds, kind_named  # Deferred, as kinds need torch.
+
+    candidates = all_kinds().values() if kind is None else [kind_named(str(kind))]
+    own = sorted({key for candidate in candidates for key in candidate.setting_names()})
+    if message := unknown_keys(mapping, [*COMMON_KEYS, *own], "setting"):
+        raise LoadError(message)
+
+
+def _parse_defaults(defaults: object) -> Options:
+    if not isinstance(defaults, Mapping):
+        raise LoadError(f"defaults must be options and their values, not {defaults!r}")
+    if message := unknown_keys(defaults, [each.name for each in fields(Options)], "option"):
+        raise LoadError(f"defaults: {message}")
+    try:
+        return Options(**defaults)
+    except RequestError as error:
+        raise LoadError(f"defaults: {error}") from None
