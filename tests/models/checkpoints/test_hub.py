@@ -1,0 +1,108 @@
+"""Against a small stand-in for the hub, on loopback."""
+
+import hashlib
+import json
+import shutil
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from rewardserve.models import LoadError, load
+from rewardserve.models.checkpoints import hub as hub_module
+from rewardserve.models.loading import build, prepare
+from rewardserve.models.settings import ModelSettings
+from tests.support.checkpoints import save_classifier
+
+FIRST, SECOND = "a" * 40, "b" * 40
+
+
+class HubHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, parts = self.server, self.path.partition("?")[0].split("/")
+        if hub.down:
+            return self.reply(503)
+        if "tiny" not in parts:
+            return self.reply(404, {"X-Error-Code": "RepoNotFound"})
+        action, revision, *file = parts[parts.index("tiny") + 1 :] or ["revision", "main"]
+        commit = hub.main if revision == "main" else revision
+        if commit not in hub.commits:
+            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        files = {each.name: each.read_bytes() for each in hub.commits[commit].iterdir()}
+        if action == "resolve":
+            hub.fetched.add(file[0])
+            content = files[file[0]]
+            return self.reply(
+                200, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(content).hexdigest()}, content
+            )
+        tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": "0" * 40} for name in files]
+        info = {"id": "acme/tiny", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+        self.reply(200, {}, json.dumps(tree if action == "tree" else info).encode())
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def reply(self, status, headers=(), body=b""):
+        self.send_response(status)
+        for name, value in {**dict(headers), "Content-Length": len(body)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), HubHandler) as server:
+        server.commits = {FIRST: save_classifier(tmp_path / "first")}
+        server.main, server.down, server.fetched = FIRST, False, set()
+        where = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path / "cache"}
+        monkeypatch.setattr(hub_module, "snapshot_download", partial(snapshot_download, token=False, **where))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def prepared(path="acme/tiny", **settings):
+    return prepare(ModelSettings.parse({"path": path, **settings}))
+
+
+def test_only_what_scoring_needs_is_downloaded(hub):
+    needed = {file.name for file in hub.commits[FIRST].iterdir()}
+    for name in ("pytorch_model.bin", "optimizer.pt", "modeling.py", "consolidated.safetensors"):
+        shutil.copy(hub.commits[FIRST] / "config.json", hub.commits[FIRST] / name)
+    assert prepared().revision == FIRST
+    assert hub.fetched == needed
+
+
+def test_a_replica_keeps_the_commit_that_was_prepared(hub, tmp_path):
+    settings = prepared()
+    hub.commits[SECOND], hub.main = save_classifier(tmp_path / "second", seed=1), SECOND
+    with build(settings) as replica, load(hub.commits[FIRST]) as local, load("acme/tiny") as latest:
+        assert replica.fingerprint == local.fingerprint != latest.fingerprint
+
+
+def test_a_cached_model_starts_while_the_hub_is_down(hub):
+    online = prepared()
+    hub.down = True
+    assert prepared() == online
+    with pytest.raises(LoadError, match="not a folder or a fully cached model"):
+        prepared("acme/other")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"path": "acme/typo"}, "neither a folder nor a model on the hub"),
+        ({"path": "not/a/hub/name"}, "neither a folder nor a hub name"),
+        ({"revision": "v9"}, "has no revision 'v9'"),
+    ],
+)
+def test_wrong_names_are_explained(hub, settings, message):
+    with pytest.raises(LoadError, match=message):
+        prepared(**settings)
