@@ -1,0 +1,59 @@
+"""A model resident on its device, which any number of callers can read at once."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+import torch
+from transformers import PretrainedConfig
+
+from rewardserve.models.engine.hardware import settle
+from rewardserve.models.engine.paths import open_path
+from rewardserve.models.engine.reads import EngineInfo, PassReport, Read, Readings
+from rewardserve.models.engine.scheduler import Scheduler
+from rewardserve.models.engine.settings import EngineSettings
+from rewardserve.models.engine.weights import ModelLoader
+from rewardserve.models.errors import LoadError
+
+
+class Backbone:
+    def __init__(
+        self,
+        load_model: ModelLoader,
+        config: PretrainedConfig,
+        settings: EngineSettings,
+        *,
+        max_length: int,
+        whole_classifier: bool = False,
+    ) -> None:
+        """`load_model` gives a causal base model, or a whole classifier whose logits are read at position 0."""
+        settings = settle(settings, config)
+        notes: list[str] = []
+        try:
+            path = open_path(load_model, config, settings, max_length, whole_classifier, notes)
+        except torch.OutOfMemoryError:
+            raise LoadError("the model does not fit in the GPU's memory: quantize it, or use more GPUs") from None
+        self.output_device = path.output_device
+        self.info = EngineInfo(
+            device=settings.device,
+            dtype=settings.dtype,
+            quantization=settings.quantization,
+            path=path.name,
+            max_batch_tokens=path.budget,
+            deterministic=settings.deterministic,
+            kernels=path.kernels,
+            notes=tuple(notes),
+        )
+        self._scheduler = Scheduler(path.runner, one_item_a_pass=settings.deterministic)
+        self.observers: list[Callable[[PassReport], None]] = self._scheduler.observers
+        """Called after each pass, on the device's thread."""
+
+    @property
+    def queued_tokens(self) -> int:
+        return self._scheduler.queued_tokens
+
+    async def read(self, reads: Sequence[Read]) -> Readings:
+        """Cancelling the task drops the reads that have not started."""
+        return await asyncio.wrap_future(self._scheduler.submit(reads))
+
+    def close(self) -> None:
+        self._scheduler.close()

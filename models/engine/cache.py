@@ -1,0 +1,77 @@
+"""Which prefixes' keys and values are kept between passes, and in which slots. The decoder holds the tensors."""
+
+from collections import OrderedDict
+
+import numpy as np
+
+from rewardserve.models.engine.prefixes import PrefixIndex
+from rewardserve.models.engine.reads import Ints
+
+NO_SLOTS: Ints = np.empty(0, np.int32)
+_MOST_PREFIXES = 4096  # bounds the bookkeeping, as prefixes that share slots each list them all
+
+
+class PrefixCache:
+    """One slot holds one token. Prefixes share slots by count, and the least recently used leaves first."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.clear()
+
+    def clear(self) -> None:
+        self._index = PrefixIndex()
+        self._prefixes: OrderedDict[bytes, Ints] = OrderedDict()
+        self._holders = np.zeros(self.capacity, np.int32)
+        self._free = list(range(self.capacity - 1, -1, -1))
+        self._pinned: list[Ints] = []
+        self._is_pinned = np.zeros(self.capacity, np.bool_)
+
+    def known_tokens(self, key: bytes) -> int:
+        return self._index.longest_match(key)[0]
+
+    def pin(self, key: bytes, tokens: int) -> Ints:
+        """The slots of a known prefix, which nothing overwrites until `unpin_all`."""
+        match = self._index.longest_match(key)[1]
+        self._prefixes.move_to_end(match)
+        return self._pin(self._prefixes[match][:tokens])
+
+    def allocate(self, count: int) -> Ints:
+        """Up to `count` pinned slots, pushing old prefixes out to make room."""
+        count = min(count, self.capacity - int(np.count_nonzero(self._is_pinned)))
+        while len(self._free) < count:
+            self._evict_oldest()
+        if not count:
+            return NO_SLOTS
+        slots = np.array(self._free[: -count - 1 : -1], np.int32)
+        del self._free[-count:]
+        return self._pin(slots)
+
+    def remember(self, key: bytes, slots: Ints) -> None:
+        if key in self._prefixes:
+            return
+        self._holders[slots] += 1
+        self._prefixes[key] = slots
+        self._index.add(key)
+        if len(self._prefixes) > _MOST_PREFIXES:
+            self._evict_oldest()
+
+    def unpin_all(self) -> None:
+        for slots in self._pinned:
+            self._is_pinned[slots] = False
+            self._release(slots)
+        self._pinned.clear()
+
+    def _pin(self, slots: Ints) -> Ints:
+        self._holders[slots] += 1
+        self._is_pinned[slots] = True
+        self._pinned.append(slots)
+        return slots
+
+    def _evict_oldest(self) -> None:
+        key, slots = self._prefixes.popitem(last=False)
+        self._index.remove(key)
+        self._release(slots)
+
+    def _release(self, slots: Ints) -> None:
+        self._holders[slots] -= 1
+        self._free += slots[self._holders[slots] == 0][::-1].tolist()

@@ -1,0 +1,95 @@
+"""What this machine can run, and how much of it."""
+
+import re
+from dataclasses import replace
+
+import psutil
+import torch
+from transformers import PretrainedConfig
+
+from rewardserve.models.engine.settings import DType, EngineSettings
+from rewardserve.models.errors import LoadError
+
+_FP8_CAPABILITY = (8, 9)
+_CPU_BATCH_TOKENS = 1024  # larger passes fall out of the processor's caches and are no faster
+_GPU_BATCH_TOKENS = 16384
+_CACHED_TOKENS = {"cpu": 32768, "cuda": 262144}
+_SHARE_OF_FREE_MEMORY = 0.25
+
+
+def settle(settings: EngineSettings, config: PretrainedConfig) -> EngineSettings:
+    """Replace `auto` device and dtype with real ones, and refuse what this machine cannot do."""
+    device = _settle_device(settings)
+    dtype = _native_dtype(config, device) if settings.dtype == "auto" else settings.dtype
+    if settings.quantization == "fp8":
+        if device == "cpu" or torch.cuda.get_device_capability(device) < _FP8_CAPABILITY:
+            raise LoadError("fp8 needs an NVIDIA GPU of compute capability 8.9 or more; try int8-weights")
+        if settings.dtype not in ("auto", "bfloat16"):
+            raise LoadError(f"fp8 works with dtype bfloat16, not {settings.dtype}")
+        dtype = "bfloat16"
+    return replace(settings, device=device, dtype=dtype)
+
+
+def _settle_device(settings: EngineSettings) -> str:
+    cards = torch.cuda.device_count()
+    device = settings.device
+    if device == "auto":
+        device = "cuda" if cards or settings.gpus > 1 else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise LoadError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}")
+    if device == "cpu" and settings.gpus > 1:
+        raise LoadError(f"{settings.gpus} GPUs were asked for, but the device is cpu")
+    needed = (torch.device(device).index or 0) + settings.gpus
+    if device != "cpu" and needed > cards:
+        raise LoadError(f"device {device} needs {needed} NVIDIA GPU(s), and torch sees {cards}")
+    return device
+
+
+def _native_dtype(config: PretrainedConfig, device: str) -> DType:
+    stored = str(config.dtype).removeprefix("torch.")
+    if stored == "bfloat16" and _runs_bfloat16(device):
+        return "bfloat16"
+    return "float16" if stored == "float16" and device != "cpu" else "float32"
+
+
+def _runs_bfloat16(device: str) -> bool:
+    if device != "cpu":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)())
+
+
+def devices_of(settings: EngineSettings) -> list[torch.device]:
+    if settings.device == "cpu":
+        return [torch.device("cpu")]
+    first = torch.device(settings.device).index or 0
+    return [torch.device("cuda", first + offset) for offset in range(settings.gpus)]
+
+
+def spare_bytes(device: torch.device) -> int:
+    """The part of the free memory that one use may take, leaving room for others on the device."""
+    if device.type == "cpu":
+        return int(psutil.virtual_memory().available * _SHARE_OF_FREE_MEMORY)
+    torch.cuda.empty_cache()
+    return int(torch.cuda.mem_get_info(device)[0] * _SHARE_OF_FREE_MEMORY)
+
+
+def batch_tokens(settings: EngineSettings, config: PretrainedConfig) -> int:
+    if settings.max_batch_tokens:
+        return settings.max_batch_tokens
+    if settings.device == "cpu":
+        return _CPU_BATCH_TOKENS
+    text = config.get_text_config()
+    hidden = getattr(text, "hidden_size", 1024)
+    widest = getattr(text, "intermediate_size", None) or 4 * hidden
+    bytes_per_token = 4 * (3 * widest + 6 * hidden)  # a layer's activations, were they all float32
+    spare = min(map(spare_bytes, devices_of(settings)))
+    return max(256, min(_GPU_BATCH_TOKENS, spare // bytes_per_token))
+
+
+def cached_tokens(settings: EngineSettings, bytes_per_token: int) -> int:
+    if settings.deterministic:
+        return 0
+    if settings.prefix_cache_mb is not None:
+        return settings.prefix_cache_mb * 2**20 // bytes_per_token
+    devices = devices_of(settings)
+    return min(_CACHED_TOKENS[devices[0].type], min(map(spare_bytes, devices)) // bytes_per_token)

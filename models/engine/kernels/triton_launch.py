@@ -1,0 +1,97 @@
+"""Launches the kernels of triton_source.py."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rewardserve.models.engine.kernels import triton_source
+from rewardserve.models.engine.kernels.portable import (
+    FP8,
+    AttentionRule,
+    Kernels,
+    Norm,
+    Rotation,
+    Routes,
+    Rows,
+    ScaledRows,
+)
+from rewardserve.models.engine.kernels.tiles import cut_tiles
+from rewardserve.models.engine.reads import Ints
+
+_HEADS_A_PROGRAM = 8
+
+
+class Tiling(NamedTuple):
+    columns: int
+    keys: int
+    warps: int
+    stages: int
+
+
+def _tiling_for(device: torch.device, dtype: torch.dtype, head_width: int) -> Tiling:
+    """Wide elements and cards with little shared memory need smaller tiles."""
+    if dtype == torch.float32 or head_width > 128:
+        return Tiling(32, 32, 4, 1)
+    roomy = device.type == "cuda" and torch.cuda.get_device_capability(device) in ((8, 0), (9, 0), (10, 0))
+    return Tiling(128, 64, 8, 3) if roomy else Tiling(64, 32, 4, 2)
+
+
+class TritonKernels(Kernels):
+    name = "Triton"
+    recordable = True
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, head_width: int) -> None:
+        """Runs one kernel, so that a machine on which Triton cannot compile fails here."""
+        self.tiling = _tiling_for(device, dtype, head_width)
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            self.gate(torch.zeros(1, 32, dtype=dtype, device=device), dtype)
+
+    def narrow(self, rows: Tensor, dtype: torch.dtype) -> Rows:
+        return _by_row(triton_source.narrow, (rows,), rows.shape[1], dtype)
+
+    def add_and_norm(self, residual: Tensor, update: Tensor | None, norm: Norm, dtype: torch.dtype) -> Rows:
+        return _by_row(triton_source.add_and_norm, (residual, update, *norm), residual.shape[1], dtype)
+
+    def gate(self, gate_up: Tensor, dtype: torch.dtype) -> Rows:
+        return _by_row(triton_source.gate, (gate_up,), gate_up.shape[1] // 2, dtype)
+
+    def rotate(
+        self, heads: Tensor, query_heads: int, key_heads: int, by: Rotation, norms: tuple[Norm, Norm] | None
+    ) -> None:
+        rows, _, width = heads.shape
+        norming = (norms[0].weight, norms[1].weight, norms[0].eps) if norms else (None, None, 0.0)
+        grid = (rows, -(-(query_heads + key_heads) // _HEADS_A_PROGRAM))
+        sizes = (query_heads, key_heads, width // 2, _HEADS_A_PROGRAM, _block(width // 2))
+        triton_source.rotate[grid](heads, *by, *norming, *sizes, num_warps=2)
+
+    def arrange(self, spans: Ints, group: int) -> Ints:
+        return cut_tiles(spans, group, self.tiling.columns)
+
+    def attend(
+        self, queries: Tensor, keys_values: Tensor, store: Tensor, routes: Routes, rule: AttentionRule
+    ) -> Tensor:
+        attended = queries.new_empty(queries.shape)
+        key_heads, width = keys_values.shape[2:]
+        triton_source.attend[(len(routes.arranged) * key_heads,)](
+            *(queries, keys_values, store, attended, routes.arranged, routes.paths),
+            *(queries.stride(0), keys_values.stride(0), rule.scale),
+            *(queries.shape[1] // key_heads, key_heads, rule.window, rule.softcap),
+            *(width, _block(width), self.tiling.columns, self.tiling.keys),
+            num_warps=self.tiling.warps,
+            num_stages=self.tiling.stages,
+        )
+        return attended
+
+
+def _block(width: int) -> int:
+    return max(1 << (width - 1).bit_length(), 16)
+
+
+def _by_row(kernel: Any, inputs: tuple[Any, ...], width: int, dtype: torch.dtype) -> Rows:
+    rows = len(inputs[0])
+    values = inputs[0].new_empty(rows, width, dtype=dtype)
+    scales = inputs[0].new_empty(rows, 1, dtype=torch.float32) if dtype == FP8 else None
+    block = _block(width)
+    kernel[(rows,)](*inputs, values, scales, width, block, num_warps=min(max(block // 512, 1), 16))
+    return values if scales is None else ScaledRows(values, scales)

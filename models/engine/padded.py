@@ -1,0 +1,108 @@
+"""The plain path: transformers' own forward pass over batches padded on the right."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from rewardserve.models.engine.heads import finish_pass, upload
+from rewardserve.models.engine.reads import Ints, Read
+from rewardserve.models.engine.scheduler import StartedPass
+
+_MOST_PADDING = 0.2  # of a batch's tokens
+_SMALL_BATCH_TOKENS = {"cpu": 64, "cuda": 4096}  # below this, another call costs more than padding does
+_BATCHES_A_PASS = 4  # a pass takes several batches' worth, to have something to sort by length
+
+
+class _LengthTally:
+    def __init__(self, budget: int) -> None:
+        self._room = budget
+        self._seen: set[bytes] = set()
+
+    def admit(self, read: Read) -> bool:
+        if read.key in self._seen:
+            return True
+        if self._seen and len(read) > self._room:
+            return False
+        self._room -= len(read)
+        self._seen.add(read.key)
+        return True
+
+
+@dataclass(frozen=True)
+class PaddedRunner:
+    model: PreTrainedModel
+    whole_classifier: bool
+    budget: int
+    output_device: torch.device
+
+    def tally(self) -> _LengthTally:
+        return _LengthTally(self.budget * (_BATCHES_A_PASS if self.output_device.type == "cpu" else 1))
+
+    def recover(self) -> None:
+        torch.cuda.empty_cache()
+
+    @torch.inference_mode()
+    def start(self, reads: Sequence[Read]) -> StartedPass:
+        copies: dict[tuple[bytes, tuple[int, ...]], list[int]] = {}
+        for index, read in enumerate(reads):
+            copies.setdefault((read.key, tuple(read.token_type_ids or ())), []).append(index)
+        groups = sorted(copies.values(), key=lambda group: -len(reads[group[0]]))
+
+        pieces: dict[int, Tensor] = {}
+        computed = [0] * len(reads)
+        while groups:
+            size = self._batch_size([len(reads[group[0]]) for group in groups])
+            batch, groups = groups[:size], groups[size:]
+            states = self._states([reads[group[0]] for group in batch]).to(self.output_device)
+            for row, group in zip(states, batch, strict=True):
+                computed[group[0]] = len(reads[group[0]])
+                pieces.update({index: row[upload(reads[index].positions, row.device)] for index in group})
+        read_states = torch.cat([pieces[index] for index in range(len(reads))])
+        return finish_pass(reads, read_states, np.arange(len(read_states), dtype=np.int32), computed)
+
+    def _batch_size(self, descending_lengths: Sequence[int]) -> int:
+        longest = descending_lengths[0]
+        if self._runs_alone(longest):
+            return 1
+        real = 0
+        for count, length in enumerate(descending_lengths):
+            real += length
+            padded = longest * (count + 1)
+            wasteful = padded > max(real / (1 - _MOST_PADDING), _SMALL_BATCH_TOKENS[self.output_device.type])
+            if count and (padded > self.budget or wasteful):
+                return count
+        return len(descending_lengths)
+
+    def _runs_alone(self, length: int) -> bool:
+        config = self.model.config.get_text_config()
+        if self.whole_classifier and getattr(config, "pad_token_id", None) is None:
+            return True
+        # With longrope the batch's longest item decides the frequencies for all of them.
+        rope = getattr(config, "rope_parameters", None) or {}
+        original = rope.get("original_max_position_embeddings", 0)
+        return rope.get("rope_type") == "longrope" and length > original
+
+    def _states(self, reads: Sequence[Read]) -> Tensor:
+        """[reads, positions, width]. A whole classifier has one position, holding its logits."""
+        pad_id = getattr(self.model.config.get_text_config(), "pad_token_id", None)
+        inputs = {
+            "input_ids": self._stack([read.token_ids for read in reads], max(pad_id or 0, 0)),
+            "attention_mask": self._stack([np.ones(len(read), np.int32) for read in reads], 0),
+        }
+        if reads[0].token_type_ids is not None:
+            inputs["token_type_ids"] = self._stack([np.array(r.token_type_ids, np.int32) for r in reads], 0)
+        if self.whole_classifier:
+            logits: Tensor = self.model(**inputs).logits
+            return logits[:, None]
+        states: Tensor = self.model(**inputs, use_cache=False).last_hidden_state
+        return states
+
+    def _stack(self, rows: Sequence[Ints], filler: int) -> Tensor:
+        table = np.full((len(rows), max(map(len, rows))), filler, np.int32)
+        for target, row in zip(table, rows, strict=True):
+            target[: len(row)] = row
+        return upload(table, self.model.device).long()

@@ -1,0 +1,106 @@
+"""Chooses how a model runs: fused or packed on a prefix tree where that is known to be right, else padded."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from transformers import PretrainedConfig
+
+from rewardserve.models.engine import hardware
+from rewardserve.models.engine.attention import HeadShape, TreeAttention
+from rewardserve.models.engine.cache import PrefixCache
+from rewardserve.models.engine.fused import FusedDecoder
+from rewardserve.models.engine.graphs import GraphedDecoder
+from rewardserve.models.engine.kernels import choose_kernels
+from rewardserve.models.engine.padded import PaddedRunner
+from rewardserve.models.engine.projections import Projector
+from rewardserve.models.engine.scheduler import Runner
+from rewardserve.models.engine.selfcheck import SelfCheck
+from rewardserve.models.engine.settings import EngineSettings
+from rewardserve.models.engine.stock import StockDecoder
+from rewardserve.models.engine.tree import TreeDecoder, TreeRunner
+from rewardserve.models.engine.weights import ModelLoader, load_weights
+
+logger = logging.getLogger(__name__)
+
+# Some families keep their window only in the mask, and go wrong only on inputs longer than the start-up
+# check's. So one is listed here only with a test past its window.
+FUSED_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+PACKED_FAMILIES = (*FUSED_FAMILIES, "gemma", "gemma2", "gemma3_text")
+_FIXED_ROPE = ("default", "linear", "llama3", "yarn")
+
+
+@dataclass(frozen=True)
+class Path:
+    name: str
+    runner: Runner
+    budget: int
+    output_device: torch.device
+    kernels: dict[str, str] = field(default_factory=dict)
+
+
+def open_path(
+    loader: ModelLoader,
+    config: PretrainedConfig,
+    settings: EngineSettings,
+    max_length: int,
+    whole_classifier: bool,
+    notes: list[str],
+) -> Path:
+    if obstacle := "it is not a causal decoder" if whole_classifier else _obstacle_to_packing(config):
+        notes.append(f"Inputs run in padded batches and share no prefix, as {obstacle}.")
+    elif path := _checked_tree_path(load_weights(loader, config, settings), settings, max_length, notes):
+        return path
+    model = load_weights(loader, config, settings)
+    budget, device = hardware.batch_tokens(settings, config), hardware.devices_of(settings)[-1]
+    return Path("padded", PaddedRunner(model, whole_classifier, budget, device), budget, device)
+
+
+def _obstacle_to_packing(config: Any) -> str | None:
+    if config.model_type not in PACKED_FAMILIES:
+        return f"the {config.model_type} family has not been shown to run right on a prefix tree"
+    if getattr(config, "use_bidirectional_attention", False) or not getattr(config, "is_causal", True):
+        return "its attention looks both ways"
+    rope = config.rope_parameters
+    for parameters in [rope] if "rope_type" in rope else filter(None, rope.values()):
+        if parameters["rope_type"] not in _FIXED_ROPE:
+            return f"{parameters['rope_type']} positions depend on an input's whole length"
+    return None
+
+
+def _checked_tree_path(model: Any, settings: EngineSettings, max_length: int, notes: list[str]) -> Path | None:
+    check = SelfCheck(model, settings, max_length)
+    try:
+        path = _tree_path(model, settings, notes)
+        error = check.error_of(path.runner)
+        if error <= check.tolerance:
+            return path
+        problem = f"it differs from plain transformers by {error:.2g}, where {check.tolerance} is allowed"
+    except Exception as failure:
+        logger.debug("the fast path failed", exc_info=True)
+        problem = f"it raised {type(failure).__name__}: {failure}"
+    notes.append(f"The fast path failed its start-up check, so inputs run in padded batches: {problem}.")
+    logger.warning(notes[-1])
+    return None
+
+
+@torch.inference_mode()
+def _tree_path(model: Any, settings: EngineSettings, notes: list[str]) -> Path:
+    dtype, shape = getattr(torch, settings.dtype), HeadShape.of(model)
+    devices = [layer.input_layernorm.weight.device for layer in model.layers]
+    kernels = {d.type: choose_kernels(d, dtype, shape.width, notes) for d in {d.type: d for d in devices}.values()}
+    budget = hardware.batch_tokens(settings, model.config)
+    slots = hardware.cached_tokens(settings, 2 * shape.key_heads * shape.width * dtype.itemsize * len(devices))
+    attention = TreeAttention(shape, devices, kernels, dtype, slots)
+    projector = Projector(settings, kernels)
+    described = {"layers": kernels[devices[0].type].name, "products": projector.name}
+
+    fused = model.config.model_type in FUSED_FAMILIES and model.config.hidden_act == "silu"
+    decoder: TreeDecoder = (FusedDecoder if fused else StockDecoder)(model, attention, projector)
+    projector.warm_up()
+    if isinstance(decoder, FusedDecoder) and GraphedDecoder.suits(decoder, devices, settings):
+        decoder = GraphedDecoder(decoder, devices[0])
+        described["small passes"] = "CUDA graphs"
+    runner = TreeRunner(decoder, PrefixCache(slots), budget, projector.round_rows)
+    return Path("fused" if fused else "packed", runner, budget, model.norm.weight.device, described)

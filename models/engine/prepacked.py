@@ -1,0 +1,67 @@
+"""CPU matrix products on weights that oneDNN has laid out once, through torch's private operators."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_MOST_ROWS = 1024
+_WARM_UP_SECONDS = 3.0
+
+
+def round_rows(rows: int) -> int:
+    """oneDNN makes and keeps a kernel for every row count that it sees, so it is shown only a few."""
+    step = 8 if rows <= 64 else 16 if rows <= 256 else 32
+    return -(-rows // step) * step
+
+
+class PrepackedLinear:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _MOST_ROWS)
+        self._bias = bias
+        self.shape = weight.shape
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        rows = len(inputs)
+        if rows > _MOST_ROWS:
+            return torch.cat([self(part) for part in inputs.split(_MOST_ROWS)])
+        if missing := round_rows(rows) - rows:
+            inputs = functional.pad(inputs, (0, 0, 0, missing))
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
+        return outputs[:rows]
+
+
+def warm_up(layers: Sequence[PrepackedLinear], dtype: torch.dtype) -> None:
+    """Have the kernels made now. With a large model that would take long, and matters least."""
+    deadline = time.monotonic() + _WARM_UP_SECONDS
+    for rows in sorted({round_rows(rows) for rows in range(1, _MOST_ROWS + 1)}):
+        for layer in layers:
+            layer(torch.zeros(rows, layer.shape[1], dtype=dtype))
+        if time.monotonic() > deadline:
+            return
+
+
+def prepacking_pays(dtype: torch.dtype, *, timed: bool) -> bool:
+    """Whether the operators exist here, give the right answer, and are not clearly the slower way."""
+    generator = torch.Generator().manual_seed(0)
+    inputs, weight = (torch.randn(rows, 1024, generator=generator).to(dtype) for rows in (256, 1024))
+    try:
+        prepacked = PrepackedLinear(weight, None)
+        if not torch.allclose(prepacked(inputs), functional.linear(inputs, weight), rtol=0.02, atol=0.5):
+            return False
+    except (AttributeError, RuntimeError):
+        return False
+    if not timed:
+        return True
+    return _best_time(lambda: prepacked(inputs)) < 1.3 * _best_time(lambda: functional.linear(inputs, weight))
+
+
+def _best_time(work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(8):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -1,0 +1,91 @@
+"""Eight- and four-bit weights. In none of them does an item's score depend on its neighbours."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import BitsAndBytesConfig
+
+from rewardserve.models.engine.kernels.portable import FP8, FP8_MAX, Kernels, Rows, ScaledRows
+from rewardserve.models.engine.settings import Quantization
+
+HEAD_MODULES = ("classification_head", "classifier", "logits_proj", "pooler", "pre_classifier", "score")
+"""What transformers' classifiers call the layers above the backbone. They stay in floating point."""
+
+
+def bitsandbytes_config(quantization: Quantization, dtype: torch.dtype, spared: Sequence[str]) -> Any:
+    if quantization == "nf4":
+        return BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=dtype,
+            llm_int8_skip_modules=list(spared),
+        )
+    # It would otherwise announce, on every product, that it narrows its inputs.
+    warnings.filterwarnings("ignore", "MatMul8bitLt: inputs will be cast")
+    logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
+    # Above threshold 0, outlier columns are picked across the whole batch.
+    return BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=0.0, llm_int8_skip_modules=list(spared))
+
+
+class RowScaledLinear(nn.Module):
+    """Eight-bit weights with one scale for each output."""
+
+    storage: torch.dtype
+    largest: float
+
+    def __init__(self, values: Tensor, scales: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.values = values
+        self.scales = scales
+        self.bias = bias
+
+    @classmethod
+    def quantize(cls, layer: nn.Linear) -> "RowScaledLinear":
+        weight = layer.weight.detach().float()
+        scales = weight.abs().amax(1).clamp_min(1e-12) / cls.largest
+        values = weight / scales[:, None]
+        values = values if cls.storage.is_floating_point else values.round()
+        return cls(values.to(cls.storage), scales, None if layer.bias is None else layer.bias.detach())
+
+
+class Int8WeightsLinear(RowScaledLinear):
+    """Saves memory only: the product itself runs in the model's dtype."""
+
+    storage = torch.int8
+    largest = 127.0
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weight = torch.empty_like(self.values, dtype=inputs.dtype)
+        return functional.linear(inputs, torch.mul(self.values, self.scales[:, None], out=weight), self.bias)
+
+
+class Fp8Linear(RowScaledLinear):
+    storage = FP8
+    largest = FP8_MAX
+    kernels = Kernels()
+
+    def forward(self, inputs: Rows) -> Tensor:
+        if isinstance(inputs, ScaledRows):
+            return self._multiply(inputs)
+        narrowed = self.kernels.narrow(inputs.flatten(0, -2).contiguous(), FP8)
+        assert isinstance(narrowed, ScaledRows)
+        return self._multiply(narrowed).unflatten(0, inputs.shape[:-1])
+
+    def _multiply(self, rows: ScaledRows) -> Tensor:
+        return torch._scaled_mm(
+            rows.values,
+            self.values.T,
+            rows.scales,
+            self.scales[None],
+            bias=self.bias,
+            out_dtype=torch.bfloat16,
+            use_fast_accum=True,
+        )
+
+
+ROW_SCALED: dict[Quantization, type[RowScaledLinear]] = {"int8-weights": Int8WeightsLinear, "fp8": Fp8Linear}

@@ -1,0 +1,41 @@
+"""The fast path: a pass is a prefix tree, and recent prefixes outlive it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from rewardserve.models.engine.cache import PrefixCache
+from rewardserve.models.engine.heads import finish_pass
+from rewardserve.models.engine.packing import Pack, TreeTally, plan_pack
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.engine.scheduler import StartedPass
+
+
+class TreeDecoder(Protocol):
+    def __call__(self, pack: Pack) -> Tensor:
+        """The final states of the pack's `read_rows`, which other rows may follow."""
+
+
+@dataclass(frozen=True)
+class TreeRunner:
+    decoder: TreeDecoder
+    cache: PrefixCache
+    budget: int
+    round_rows: Callable[[int], int] = int
+    """The next row count that the matrix kernels are ready for."""
+
+    def tally(self) -> TreeTally:
+        return TreeTally(self.cache, self.budget)
+
+    @torch.inference_mode()
+    def start(self, reads: Sequence[Read]) -> StartedPass:
+        pack = plan_pack(reads, self.cache)
+        states = self.decoder(pack.padded(self.round_rows(len(pack.token_ids))))
+        return finish_pass(reads, states, pack.outputs, pack.computed, pack.cached_tokens)
+
+    def recover(self) -> None:
+        self.cache.clear()
+        torch.cuda.empty_cache()

@@ -1,0 +1,57 @@
+"""Puts a model's weights on their devices, quantized as asked."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import PretrainedConfig, PreTrainedModel
+
+from rewardserve.models.engine.hardware import devices_of
+from rewardserve.models.engine.projections import linear_layers, replace_layer
+from rewardserve.models.engine.quantization import HEAD_MODULES, ROW_SCALED, bitsandbytes_config
+from rewardserve.models.engine.settings import EngineSettings
+from rewardserve.models.errors import LoadError
+
+ModelLoader = Callable[..., PreTrainedModel]
+"""Takes keyword arguments of `from_pretrained`."""
+
+
+def load_weights(loader: ModelLoader, config: PretrainedConfig, settings: EngineSettings) -> PreTrainedModel:
+    dtype = getattr(torch, settings.dtype)
+    arguments: dict[str, Any] = {"dtype": dtype, **_placement(settings)}
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        arguments["attn_implementation"] = "eager"  # the default one can leave the cap out
+    if settings.quantization in ("int8", "nf4"):
+        spared = [rf"(.*\.)?{name}(\..*)?$" for name in HEAD_MODULES]
+        arguments["quantization_config"] = bitsandbytes_config(settings.quantization, dtype, spared)
+    model = loader(**arguments).eval().requires_grad_(False)
+    if {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()) and settings.device != "cpu":
+        raise LoadError(f"the model does not fit on {settings.gpus} GPUs: give it more, or quantize it")
+    if kind := ROW_SCALED.get(settings.quantization):
+        for name in [name for name, _ in linear_layers(model) if not _is_head(model, name)]:
+            replace_layer(model, name, kind.quantize(model.get_submodule(name)))
+    if settings.quantization != "none":
+        _check_quantized(model, settings)
+    return model
+
+
+def _placement(settings: EngineSettings) -> dict[str, Any]:
+    devices = devices_of(settings)
+    if len(devices) == 1:
+        return {"device_map": {"": devices[0]}}
+    free = {device.index: torch.cuda.mem_get_info(device)[0] for device in devices}
+    return {"device_map": "balanced", "max_memory": free}
+
+
+def _is_head(model: PreTrainedModel, name: str) -> bool:
+    outside_backbone = model.base_model is not model and not name.startswith(f"{model.base_model_prefix}.")
+    return outside_backbone or any(part in HEAD_MODULES for part in name.split("."))
+
+
+def _check_quantized(model: PreTrainedModel, settings: EngineSettings) -> None:
+    quantized = [name for name, layer in linear_layers(model) if type(layer) is not nn.Linear]
+    if not quantized:
+        raise LoadError(f"this model has no layer that {settings.quantization} can quantize")
+    if heads := [name for name in quantized if _is_head(model, name)]:
+        raise LoadError(f"{settings.quantization} would quantize the head ({', '.join(heads)}); load it without")
