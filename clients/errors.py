@@ -1,0 +1,41 @@
+"""One error for each way in which a caller would react."""
+
+from collections.abc import Sequence
+
+from rewardserve.clients.schemas import FailedItem
+
+
+class ClientError(Exception):
+    """The root of the clients' errors."""
+
+
+class ConnectionFailed(ClientError):
+    """No reply came: the server is unreachable, hung up or took too long."""
+
+
+class InvalidReply(ClientError):
+    """A reply came, but it cannot be the answer to the request."""
+
+
+class APIError(ClientError):
+    """The server refused the request or failed on it."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        retryable: bool = False,
+        items: Sequence[FailedItem] = (),
+        request_id: str | None = None,
+    ) -> None:
+        super().__init__(status, code, message, retryable, items, request_id)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.retryable = retryable
+        self.items = list(items)
+        self.request_id = request_id
+
+    def __str__(self) -> str:
+        return f"{self.status} {self.code}: {self.message}"
