@@ -1,0 +1,3 @@
+from rewardserve.serve.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,41 @@
+"""The `rewardserve` command."""
+
+import importlib
+import pkgutil
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from rewardserve.models.errors import RewardError
+from rewardserve.serve import commands
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"rewardserve: error: {message} (see `{self.prog} --help`)\n")
+
+
+def build_parser() -> ArgumentParser:
+    parser = _Parser(prog="rewardserve", description="An inference server for reward models.")
+    parser.add_argument("--version", action="version", version=version("rewardserve"))
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in pkgutil.iter_modules(commands.__path__):
+        command = importlib.import_module(f"{commands.__name__}.{module.name}")
+        summary = (command.__doc__ or "").partition("\n")[0]
+        subparser = subparsers.add_parser(module.name, help=summary, description=summary, allow_abbrev=False)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run_command=command.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        return arguments.run_command(arguments) or 0
+    except RewardError as error:
+        print(f"rewardserve: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

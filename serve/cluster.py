@@ -1,0 +1,122 @@
+"""A private Ray cluster that stays on loopback, contacts nothing and leaves no process behind."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from rewardserve.serve.errors import StartError
+
+# Ray reads these when it is imported.
+_REQUIRED = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this binds Ray's services to loopback.
+    "RAY_AUTH_MODE": "token",  # Guards the one gRPC port that each replica opens on all interfaces.
+    "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",  # It would open one more HTTP port for each replica.
+    "RAY_SERVE_ENABLE_HA_PROXY": "0",
+}
+_PREFERRED = {
+    "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+    "RAY_worker_niceness": "0",
+    "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
+}
+OBJECT_STORE_BYTES = 512 * 2**20
+
+
+class Cluster:
+    def __init__(self, gpus: int, logs: Path) -> None:
+        self.gpus = gpus
+        self.logs = logs
+        self._vital = [child for child in psutil.Process().children() if _is_vital(child)]
+
+    def is_alive(self) -> bool:
+        return all(map(_is_running, self._vital))
+
+
+@contextmanager
+def local_cluster(actors: int) -> Iterator[Cluster]:
+    """Starts Ray, which must not have been imported yet. On exit it ends every child process."""
+    os.environ.update({**_PREFERRED, **os.environ, **_REQUIRED, "RAY_AUTH_TOKEN": secrets.token_hex(32)})
+    import ray
+
+    with tempfile.TemporaryDirectory(prefix="rewardserve-") as home:
+        # Unless its home holds this file, Ray asks the clouds' metadata services where it is running.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            with _home_at(home):
+                cluster = _start(actors)
+            yield cluster
+        finally:
+            descendants = psutil.Process().children(recursive=True)
+            try:
+                if ray.is_initialized() and all(map(_is_running, filter(_is_vital, descendants))):
+                    ray.shutdown()
+            finally:
+                _kill(descendants + psutil.Process().children(recursive=True))
+
+
+def usable_cores() -> int:
+    """Counts the cores that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", f).read_text() for f in files).split())
+            if quota > 0:
+                return max(1, min(cores, quota // period))
+    return cores
+
+
+def _start(actors: int) -> Cluster:
+    import ray
+
+    try:
+        # Ray starts a worker ahead of time for each CPU that it is told of, so it is told of one an actor.
+        context = ray.init(
+            address="local",
+            include_dashboard=False,
+            num_cpus=actors,
+            object_store_memory=OBJECT_STORE_BYTES,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+    except Exception as error:
+        raise StartError(f"Ray did not start: {error}") from error
+    return Cluster(int(ray.cluster_resources().get("GPU", 0)), Path(context["session_dir"], "logs"))
+
+
+@contextmanager
+def _home_at(folder: str) -> Iterator[None]:
+    home = str(Path.home())
+    os.environ.update(HOME=folder, PYTHONUSERBASE=site.getuserbase())
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = home
+
+
+def _is_vital(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.name() in ("gcs_server", "raylet")
+    return False
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    for _ in range(100):
+        if not (processes := [process for process in processes if _is_running(process)]):
+            return
+        psutil.wait_procs(processes, timeout=0.05)

@@ -1,0 +1,48 @@
+"""The server's errors, and the one place where an error gets its HTTP status."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewardserve.models.errors import ItemError, ModelFault, RequestError, RewardError, ScoringError
+
+
+class StartError(RewardError):
+    """The server cannot start, or cannot go on."""
+
+
+@dataclass
+class HTTPError(Exception):
+    status: int
+    code: str
+    message: str
+    items: Mapping[int, ItemError] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    def body(self) -> dict[str, Any]:
+        items = [
+            {"index": index, "code": error.code, "message": error.message}
+            for index, error in sorted(self.items.items())
+        ]
+        retryable = self.status == 503
+        return {"error": {"code": self.code, "message": self.message, "retryable": retryable, "items": items}}
+
+
+def as_http_error(error: Exception) -> HTTPError:
+    if isinstance(error, HTTPError):
+        return error
+    if isinstance(error, ScoringError):
+        return _failed_items(error)
+    if isinstance(error, RequestError):
+        return HTTPError(500 if isinstance(error, ModelFault) else 422, error.code, error.message)
+    return HTTPError(
+        500, "internal_error", "the server failed; its log has the cause under this request's id"
+    )
+
+
+def _failed_items(error: ScoringError) -> HTTPError:
+    faulty = any(isinstance(item, ModelFault) for item in error.items.values())
+    status, code = (500, "model_fault") if faulty else (422, "invalid_items")
+    if len(codes := {item.code for item in error.items.values()}) == 1:
+        code = codes.pop()
+    return HTTPError(status, code, str(error), error.items)

@@ -1,0 +1,74 @@
+"""Flags that can also be set from the environment, and those that every command with a model shares."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rewardserve.serve.errors import StartError
+from rewardserve.serve.settings import Catalog
+
+_SWITCH_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+# The key in a model's settings, its flag, the flag's type and its help.
+_MODEL_FLAGS: list[tuple[str, str, Callable[[str], Any], str]] = [
+    ("revision", "--revision", str, "a branch, tag or commit on the hub"),
+    ("device", "--device", str, "auto (the default), cpu, cuda or cuda:N"),
+    ("dtype", "--dtype", str, "auto (the default), float32, bfloat16 or float16"),
+    ("quantization", "--quantization", str, "none (the default), int8, int8-weights, nf4 or fp8"),
+    ("max_length", "--max-length", int, "the longest input in tokens (default: the model's limit)"),
+    ("gpus", "--gpus-per-replica", int, "cards to spread the layers over (default: 1)"),
+    ("max_batch_tokens", "--max-batch-tokens", int, "tokens in one pass (default: sized for the device)"),
+    ("prefix_cache_mb", "--prefix-cache-mb", int, "room for recent prompts; 0 turns the cache off"),
+    ("deterministic", "--deterministic", bool, "bit-identical scores whatever else is being scored"),
+]
+
+
+def add_flag(
+    parser: ArgumentParser, flag: str, kind: Callable[[str], Any], meaning: str, **details: Any
+) -> None:
+    """Adds a flag whose default is its `REWARDSERVE_*` variable, unless that is unset or empty."""
+    variable = "REWARDSERVE_" + flag.lstrip("-").replace("-", "_").upper()
+    if value := os.environ.get(variable):
+        details["default"] = value  # argparse converts it only if the flag is absent.
+    action = parser.add_argument(flag, help=f"{meaning} [{variable}]", **details, **_how_to_read(kind))
+    if kind is bool:
+        action.type = _switch
+
+
+def add_model_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="a hub name, a folder or `demo` [REWARDSERVE_MODEL]"
+    )
+    parser.add_argument(
+        "--config", metavar="FILE", help="a YAML file of models, in place of MODEL [REWARDSERVE_CONFIG]"
+    )
+    for key, flag, kind, meaning in _MODEL_FLAGS:
+        add_flag(parser, flag, kind, meaning, dest=key)
+
+
+def catalog_from(arguments: Namespace) -> Catalog:
+    """Gives the models that `add_model_flags` let the user name, with the flags filled in."""
+    model, config = arguments.model, arguments.config
+    if not model and not config:
+        model, config = os.environ.get("REWARDSERVE_MODEL"), os.environ.get("REWARDSERVE_CONFIG")
+    if model and config:
+        raise StartError("give either MODEL or --config, not both")
+    if not model and not config:
+        raise StartError("name a MODEL (a hub name, a folder or `demo`), or give --config FILE")
+    catalog = Catalog.read(Path(config)) if config else Catalog([{"path": model}])
+    flags = {key: getattr(arguments, key) for key, *_ in _MODEL_FLAGS}
+    return catalog.filled_in({key: value for key, value in flags.items() if value is not None})
+
+
+def _how_to_read(kind: Callable[[str], Any]) -> dict[str, Any]:
+    if kind is bool:
+        return {"action": BooleanOptionalAction}
+    return {"type": kind, "metavar": "N" if kind is int else None}
+
+
+def _switch(word: str) -> bool:
+    if word.lower() not in _SWITCH_WORDS:
+        raise ArgumentTypeError(f"its variable must be one of {', '.join(_SWITCH_WORDS)}, not {word!r}")
+    return _SWITCH_WORDS[word.lower()]

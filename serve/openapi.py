@@ -1,0 +1,53 @@
+"""The OpenAPI description. Routes parse their own bodies, so FastAPI cannot work it out alone."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+
+from rewardserve.clients.schemas import ErrorReply, RequestOptions
+from rewardserve.serve.examples import Examples
+
+COMPONENT = "#/components/schemas/{model}"
+
+FAILURES = {
+    400: "The body is not JSON.",
+    401: "The API key is missing or wrong.",
+    404: "No model has that name.",
+    409: "The model's fingerprint is not the expected one.",
+    422: "The request, or some of its items, is invalid or too long.",
+    500: "The model failed on valid input.",
+}
+
+
+def documented(body: type[BaseModel], reply: type[BaseModel], examples: Examples) -> dict[str, Any]:
+    """Gives the route decorator's arguments that describe a scoring route."""
+    content = {
+        "schema": body.model_json_schema(ref_template=COMPONENT),
+        "examples": {title: {"value": example} for title, example in examples.items()},
+    }
+    options = [
+        {"name": name, "in": "query", "description": option.description, "schema": {"type": "string"}}
+        for name, option in RequestOptions.model_fields.items()
+    ]
+    return {
+        "response_model": reply,
+        "responses": {status: {"model": ErrorReply, "description": why} for status, why in FAILURES.items()},
+        "openapi_extra": {
+            "requestBody": {"required": True, "content": {"application/json": content}},
+            "parameters": options,
+        },
+    }
+
+
+def complete_description(app: FastAPI, default_model: str | None, any_model: str) -> None:
+    """Gathers the bodies' definitions, and names a model in each example if requests must."""
+    description = app.openapi()
+    for operations in description["paths"].values():
+        if "post" not in operations:
+            continue
+        content = operations["post"]["requestBody"]["content"]["application/json"]
+        description["components"]["schemas"].update(content["schema"].pop("$defs", {}))
+        if default_model is None:
+            for example in content["examples"].values():
+                example["value"]["model"] = any_model

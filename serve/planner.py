@@ -1,0 +1,64 @@
+"""Settles the plan in a process of its own.
+
+Its imports then overlap Ray's start, a download can be interrupted, and
+the command that waits on the server holds neither torch nor a CUDA context.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rewardserve.models.errors import RewardError
+from rewardserve.serve.errors import StartError
+from rewardserve.serve.plan import Plan
+from rewardserve.serve.settings import Catalog
+
+
+@contextmanager
+def planning(catalog: Catalog) -> Iterator[Callable[[], Plan]]:
+    """Starts the work, and gives a function that waits for its result."""
+    process = subprocess.Popen(
+        [sys.executable, "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, "PYTHONSAFEPATH": "1"},
+    )
+
+    def result() -> Plan:
+        output, _ = process.communicate()
+        if process.returncode:
+            raise StartError(f"the process that checks the models died with status {process.returncode}")
+        outcome: Plan | RewardError = pickle.loads(output)
+        if isinstance(outcome, RewardError):
+            raise outcome
+        return outcome
+
+    with process:
+        try:
+            assert process.stdin is not None
+            process.stdin.write(pickle.dumps(catalog))
+            process.stdin.flush()
+            yield result
+        finally:
+            process.kill()
+
+
+def _main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with os.fdopen(os.dup(1), "wb") as results:
+        os.dup2(2, 1)  # Whatever a library prints must not end up in the result.
+        outcome: Plan | RewardError
+        try:
+            outcome = Plan.settle(pickle.load(sys.stdin.buffer))
+        except RewardError as error:
+            outcome = error
+        pickle.dump(outcome, results)
+    os._exit(0)  # Unloading torch in an orderly way would delay the start.
+
+
+if __name__ == "__main__":
+    _main()

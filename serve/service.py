@@ -1,0 +1,40 @@
+"""The models that one replica holds."""
+
+from collections.abc import Sequence
+
+from rewardserve.models.errors import LoadError, RewardError
+from rewardserve.models.model import RewardModel
+from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.metrics import Metrics
+
+
+class Service:
+    def __init__(self, models: Sequence[RewardModel], default: str | None = None) -> None:
+        self.models = {model.name: model for model in models}
+        self.default = models[0].name if len(models) == 1 else default
+        self.metrics = Metrics()
+        self.ready = False
+
+    async def start(self) -> None:
+        """Becomes ready once every model has given a real score."""
+        for model in self.models.values():
+            try:
+                await model.ascore([{"prompt": "Hi", "response": "Hi"}], on_error="fail")
+            except RewardError as error:
+                raise LoadError(f"{model.name} cannot score even a two-word pair: {error}") from error
+            self.metrics.watch(model)
+        self.ready = True
+
+    def choose(self, name: str | None) -> RewardModel:
+        name = self.default if name is None else name
+        if name in self.models:
+            return self.models[name]
+        served = ", ".join(self.models)
+        if name is None:
+            raise HTTPError(422, "model_required", f"set `model` to one of: {served}")
+        raise HTTPError(404, "unknown_model", f"no model is named {name!r:.100}; this server has: {served}")
+
+    def close(self) -> None:
+        self.ready = False
+        for model in self.models.values():
+            model.close()
