@@ -1,0 +1,167 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from rewardserve.models.engine import paths
+from rewardserve.models.engine.fused import FusedDecoder
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.errors import LoadError
+from tests.support.decoders import (
+    VARIANTS,
+    WINDOW,
+    backbone_of,
+    group,
+    plain_states,
+    random_tree,
+    read,
+    tiny_decoder,
+    variant,
+)
+
+
+def assert_matches_plain(backbone, model, reads):
+    readings = read(backbone, reads)
+    np.testing.assert_allclose(np.concatenate(readings.outputs), plain_states(model, reads), atol=1e-4, rtol=0)
+    return readings
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_each_family_matches_plain_transformers_past_its_window(name):
+    model = variant(name)
+    backbone = backbone_of(model, max_batch_tokens=200)
+    assert backbone.info.path == VARIANTS[name][1], backbone.info.notes
+    earlier = []
+    for seed in range(3):
+        reads = random_tree(seed, stems=earlier)
+        earlier += [one.token_ids for one in reads]
+        assert max(map(len, reads)) > 3 * WINDOW
+        assert assert_matches_plain(backbone, model, reads).computed_tokens < sum(map(len, reads))
+
+
+def test_every_packed_family_is_tested_above():
+    assert {model_type for model_type, _, _ in VARIANTS.values()} == set(paths.PACKED_FAMILIES)
+
+
+LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "config", "reason"),
+    [
+        ("stablelm", {}, "stablelm family"),
+        ("llama", {"rope_parameters": LONG_ROPE | {"original_max_position_embeddings": 100}}, "longrope"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "both ways"),
+    ],
+)
+def test_what_cannot_be_packed_runs_padded_and_says_why(model_type, config, reason):
+    model = tiny_decoder(model_type, **config)
+    backbone = backbone_of(model)
+    assert backbone.info.path == "padded"
+    assert reason in backbone.info.notes[0]
+    assert_matches_plain(backbone, model, random_tree(0) + group(88, 2) + group(95, 2))
+
+
+def test_a_fast_path_that_disagrees_at_start_is_not_used(monkeypatch):
+    right = FusedDecoder.run
+    monkeypatch.setattr(FusedDecoder, "run", lambda self, placed: right(self, placed) * 1.01)
+    model = variant("llama")
+    backbone = backbone_of(model)
+    assert backbone.info.path == "padded"
+    assert "failed its start-up check" in backbone.info.notes[0]
+    assert_matches_plain(backbone, model, random_tree(0))
+
+
+def test_without_a_compiler_it_says_so_and_scores_the_same(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    model = variant("qwen3")
+    backbone = backbone_of(model)
+    assert (backbone.info.path, backbone.info.kernels["layers"]) == ("fused", "torch")
+    assert "no C++ compiler" in backbone.info.notes[0]
+    assert_matches_plain(backbone, model, random_tree(0))
+
+
+def test_a_prompt_is_computed_once_across_passes_and_calls():
+    model, reads = variant("llama"), group(1500, 64)
+    backbone = backbone_of(model, max_batch_tokens=128)
+    assert read(backbone, reads[:60]).computed_tokens == 1500 + 60 * 10
+    assert [assert_matches_plain(backbone, model, [one]).computed_tokens for one in reads[60:]] == [10] * 4
+
+
+@pytest.mark.parametrize("model_type", ["llama", "stablelm"])
+def test_identical_inputs_are_computed_once(model_type):
+    backbone = backbone_of(tiny_decoder(model_type), max_batch_tokens=16, prefix_cache_mb=0)
+    readings = read(backbone, group(40, 1) * 100)
+    assert readings.computed_tokens == 50
+    assert len(np.unique(np.concatenate(readings.outputs), axis=0)) == 1
+
+
+def test_heads_get_their_own_rows_and_the_following_ids():
+    backbone, ids = backbone_of(variant("llama")), [5, 6, 7]
+    following, states = read(backbone, [Read(ids, [2, 0], lambda _, ids: ids[:, None]), Read(ids, [1])]).outputs
+    assert following.tolist() == [[-1], [6]]
+    assert states.shape == (1, 192)
+
+
+def test_a_nan_does_not_spread_to_items_that_share_its_prefix():
+    model = variant("llama")
+    model.embed_tokens.weight[3] = torch.nan
+    prompt = list(range(10, 50))
+    bad, good, later = (Read([*prompt, token, 9], [41]) for token in (3, 5, 6))
+    backbone = backbone_of(model)
+    assert backbone.info.path == "fused"
+    fault, states = read(backbone, [bad, good]).outputs
+    assert fault.code == "non_finite"
+    np.testing.assert_allclose(states, plain_states(model, [good]), atol=1e-4)
+    assert_matches_plain(backbone, model, [later])
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gemma2"])
+def test_deterministic_scores_are_bit_identical_in_any_company(name):
+    backbone = backbone_of(variant(name), deterministic=True)
+    reads = group(70, 3)
+    alone = read(backbone, reads[1:2]).outputs[0]
+    for seed in range(3):
+        assert read(backbone, reads + random_tree(seed)).outputs[1].tobytes() == alone.tobytes()
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma"])
+def test_bfloat16_is_closer_to_float32_than_stock_bfloat16_is(name):
+    model, reads = variant(name), random_tree(0, count=4, longest_branch=40)
+    narrow = copy.deepcopy(model)
+    for wide, rounded in zip(model.parameters(), narrow.parameters(), strict=True):
+        rounded.data = wide.data.bfloat16()
+        wide.data = rounded.data.float()
+    exact = plain_states(model, reads)
+    backbone = backbone_of(model, dtype="bfloat16")
+    assert backbone.info.path != "padded"
+    ours = np.concatenate(read(backbone, reads).outputs)
+    assert np.abs(ours - exact).mean() < 0.8 * np.abs(plain_states(narrow, reads) - exact).mean()
+
+
+@pytest.mark.parametrize("name", ["qwen2", "gemma"])
+def test_int8_weights_equal_a_model_whose_weights_were_rounded(name):
+    model = variant(name)
+    backbone = backbone_of(model, quantization="int8-weights")
+    assert backbone.info.path == VARIANTS[name][1]
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            step = layer.weight.abs().amax(1, keepdim=True) / 127
+            layer.weight.copy_((layer.weight / step).round() * step)
+    assert_matches_plain(backbone, model, random_tree(0))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"device": "tpu"}, "device must be"),
+        ({"device": "cuda:99"}, "needs 100 NVIDIA GPU"),
+        ({"gpus": 2}, "the device is cpu"),
+        ({"quantization": "fp8"}, "fp8 needs an NVIDIA GPU"),
+        ({"dtype": "half"}, "dtype must be one of"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings, message):
+    with pytest.raises(LoadError, match=message):
+        backbone_of(variant("llama"), **settings)

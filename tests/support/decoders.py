@@ -1,0 +1,120 @@
+"""Tiny seeded decoders, and what plain transformers makes of them."""
+
+import asyncio
+import copy
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModel
+
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.engine.settings import EngineSettings
+
+VOCABULARY = 128
+WINDOW = 24
+MAX_LENGTH = 2048
+_ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
+_QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": WINDOW, "layer_types": _ALTERNATING}
+_LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "rope_type": "llama3"}
+
+
+def _rope(**parameters):
+    return {"rope_parameters": {"rope_theta": 1e4, "original_max_position_embeddings": 64, **parameters}}
+
+
+# name: (model type, the path that it should take, config)
+VARIANTS = {
+    "llama": ("llama", "fused", {}),
+    "llama3": ("llama", "fused", _rope(**_LLAMA3_ROPE)),
+    "llama-biased": ("llama", "fused", {"attention_bias": True, "mlp_bias": True}),
+    "llama-gelu": ("llama", "packed", {"hidden_act": "gelu"}),
+    "mistral": ("mistral", "fused", {"sliding_window": WINDOW, "num_key_value_heads": 1}),
+    "qwen2": ("qwen2", "fused", _QWEN_WINDOW | _rope(rope_type="yarn", factor=32.0)),
+    "qwen3": ("qwen3", "fused", _QWEN_WINDOW | {"head_dim": 48}),
+    "gemma": ("gemma", "packed", {"num_key_value_heads": 6}),
+    "gemma2": ("gemma2", "packed", {"sliding_window": WINDOW, "attn_logit_softcapping": 0.5}),
+    "gemma3": ("gemma3_text", "packed", {"sliding_window": WINDOW, "layer_types": _ALTERNATING}),
+}
+
+
+def tiny_decoder(model_type, **overrides):
+    sizes = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 192,
+        "intermediate_size": 256,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "head_dim": 32,
+        "max_position_embeddings": MAX_LENGTH,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+        "initializer_range": 0.06,
+    }
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, **copy.deepcopy(sizes | overrides))
+    model = AutoModel.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
+    for parameter in model.parameters():
+        if parameter.ndim == 1:  # norms and biases start out as values that hide a missing step
+            parameter += 0.2 * torch.randn_like(parameter)
+    return model
+
+
+def variant(name):
+    model_type, _, overrides = VARIANTS[name]
+    return tiny_decoder(model_type, **overrides)
+
+
+def backbone_of(model, device="cpu", dtype="float32", **settings):
+    def load_copy(dtype, device_map, **_):
+        loaded = copy.deepcopy(model).to(device_map[""])
+        for parameter in loaded.parameters():  # as from_pretrained does, leave the rotary buffers alone
+            parameter.data = parameter.data.to(dtype)
+        return loaded
+
+    settings = EngineSettings(device=device, dtype=dtype, **({"prefix_cache_mb": 4} | settings))
+    return Backbone(load_copy, model.config, settings, max_length=MAX_LENGTH)
+
+
+def read(backbone, reads):
+    return asyncio.run(backbone.read(reads))
+
+
+@torch.inference_mode()
+def plain_states(model, reads):
+    """Each read alone, through transformers."""
+    rows = []
+    for one in reads:
+        ids = torch.tensor(one.token_ids, dtype=torch.long, device=model.device)
+        rows.append(model(ids[None]).last_hidden_state[0].float().cpu().numpy()[one.positions])
+    return np.concatenate(rows)
+
+
+def random_tree(seed, count=8, longest_branch=90, stems=()):
+    """Reads that branch off one another anywhere, repeat and contain one another, and are read anywhere."""
+    random = np.random.default_rng(seed)
+    sequences = list(stems)
+    for _ in range(count):
+        parent = sequences[random.integers(len(sequences))] if sequences else []
+        stem = parent[: random.choice([0, len(parent), *random.integers(len(parent) + 1, size=3)])]
+        fresh = random.integers(1, longest_branch) if not len(stem) or random.random() < 0.8 else 0
+        sequences.append(np.append(stem, random.integers(VOCABULARY, size=fresh)).astype(np.int32))
+    return [Read(ids, _some_positions(len(ids), random)) for ids in sequences[len(stems) :]]
+
+
+def _some_positions(length, random):
+    style = random.integers(4)
+    if style == 0:
+        return random.integers(length, size=3)
+    return np.arange(random.integers(length), length) if style == 1 else [length - 1]
+
+
+def group(prompt_tokens, responses, response_tokens=10, seed=0):
+    """One prompt with several responses, which differ from their first token."""
+    random = np.random.default_rng(seed)
+    prompt = random.integers(VOCABULARY, size=prompt_tokens)
+    tails = [[index, *random.integers(VOCABULARY, size=response_tokens - 1)] for index in range(responses)]
+    last = prompt_tokens + response_tokens - 1
+    return [Read([*prompt, *tail], [last], reusable=prompt_tokens) for tail in tails]

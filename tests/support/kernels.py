@@ -1,0 +1,84 @@
+"""Checks that every set of kernels must pass, against float64 written out from the definitions."""
+
+import numpy as np
+import torch
+
+from rewardserve.models.engine.attention import HeadShape, TreeAttention
+from rewardserve.models.engine.cache import PrefixCache
+from rewardserve.models.engine.kernels.portable import AttentionRule, Norm, Rotation
+from rewardserve.models.engine.packing import plan_pack
+from tests.support.decoders import VOCABULARY, random_tree
+
+TOLERANCES = {torch.float32: 2e-5, torch.bfloat16: 4e-2, torch.float16: 5e-3}
+RULES = {
+    "causal": AttentionRule(0.2),
+    "window": AttentionRule(0.2, window=37),
+    "capped": AttentionRule(0.2, window=70, softcap=1.5),
+}
+
+
+def assert_close(actual, expected, dtype):
+    tolerance = TOLERANCES[dtype]
+    torch.testing.assert_close(actual.cpu().double(), expected, atol=tolerance, rtol=tolerance)
+
+
+def check_attention(kernels, device, dtype, rule, shape=HeadShape(6, 2, 32), longest_branch=200):  # noqa: B008
+    """Two passes, the second leaning on what the first left in the cache."""
+    torch.manual_seed(0)
+    device = torch.empty(0, device=device).device
+    heads = shape.query_heads + 2 * shape.key_heads
+    by_token = torch.randn(VOCABULARY, heads, shape.width).to(dtype)
+    cache = PrefixCache(4096)
+    attention = TreeAttention(shape, [device], {device.type: kernels}, dtype, cache.capacity)
+    first = random_tree(1, 5, longest_branch)
+    second = random_tree(2, 5, longest_branch, stems=[read.token_ids for read in first])
+    for reads in (first, second):
+        pack = plan_pack(reads, cache)
+        placed = attention.place(pack)
+        rows = by_token[pack.token_ids].to(device)
+        queries, keys_values = rows[:, : shape.query_heads], rows[:, shape.query_heads :].unflatten(1, (2, -1))
+        expected = torch.cat([_attention(by_token[r.token_ids], shape, rule)[r.positions] for r in reads])
+        everywhere = attention.attend(0, queries, keys_values, placed, rule)
+        assert_close(everywhere[pack.read_rows][pack.outputs], expected, dtype)
+        where_read = attention.attend(0, queries[pack.read_rows], keys_values, placed, rule, read_rows_only=True)
+        assert_close(where_read[pack.outputs], expected, dtype)
+    assert pack.cached_tokens > 0
+
+
+def _attention(rows, shape, rule):
+    queries, keys, values = rows.double().split([shape.query_heads, shape.key_heads, shape.key_heads], dim=1)
+    keys, values = (part.repeat_interleave(shape.group, dim=1) for part in (keys, values))
+    logits = torch.einsum("qhd,khd->hqk", queries, keys) * rule.scale
+    if rule.softcap:
+        logits = rule.softcap * torch.tanh(logits / rule.softcap)
+    visible = torch.ones(len(rows), len(rows), dtype=torch.bool).tril()
+    if rule.window:
+        visible = visible.triu(1 - rule.window)
+    return torch.einsum("hqk,khd->qhd", logits.masked_fill(~visible, -np.inf).softmax(-1), values)
+
+
+def _rms_norm(rows, weight):
+    return rows.double() / (rows.double().square().mean(-1, keepdim=True) + 1e-5).sqrt() * weight
+
+
+def check_row_steps(kernels, device, dtype, width=96):
+    torch.manual_seed(0)
+    residual, update, weight = torch.randn(5, width), torch.randn(5, width).to(dtype), torch.randn(width)
+    summed = residual.to(device, copy=True)
+    normed = kernels.add_and_norm(summed, update.to(device), Norm(weight.to(device), 1e-5), dtype)
+    assert_close(summed, residual.double() + update, torch.float32)
+    assert_close(normed, _rms_norm(residual + update, weight), dtype)
+
+    gates, ups = (torch.randn(5, width) * 4).to(dtype), update
+    gates[0, :2] = torch.tensor([-200.0, 200.0])
+    gated = kernels.gate(torch.cat([gates, ups], dim=1).to(device), dtype)
+    assert_close(gated, gates.double() / (1 + (-gates.double()).exp()) * ups, dtype)
+
+    heads, angles = torch.randn(5, 3 + 2 * 1, width).to(dtype), torch.randn(5, width // 2).repeat(1, 2)
+    rotated = heads.to(device, copy=True)
+    norms = (Norm(weight.to(device), 1e-5), Norm(-weight.to(device), 1e-5))
+    kernels.rotate(rotated, 3, 1, Rotation(angles.cos().to(device), angles.sin().to(device)), norms)
+    normed = torch.cat([_rms_norm(heads[:, :3], weight), _rms_norm(heads[:, 3:4], -weight)], dim=1)
+    turned = torch.complex(*normed.chunk(2, -1)) * torch.exp(1j * angles[:, None, : width // 2].double())
+    assert_close(rotated[:, :4], torch.cat([turned.real, turned.imag], dim=-1), dtype)
+    assert torch.equal(rotated[:, 4].cpu(), heads[:, 4])
