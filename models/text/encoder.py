@@ -1,46 +1,123 @@
 """From a pair to the token ids that are scored."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
-from rewardserve.models.errors import ItemError
+from rewardserve.models.errors import ItemError, LoadError
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
+from rewardserve.models.text import reasoning
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Layout, Written
+from rewardserve.models.text.layouts.chat import ChatLayout
+from rewardserve.models.text.layouts.plain import PlainLayout
+from rewardserve.models.text.layouts.text_pair import TextPairLayout
+from rewardserve.models.text.template import template_sources
+from rewardserve.models.text.truncation import Side, Truncator, estimate_if_vast
+from rewardserve.models.text.vocabulary import Vocabulary
+
+_RULES_VERSION = 1
+"""Part of the fingerprint. Raise it with any change here that gives some input other ids."""
 
 
 @dataclass(frozen=True)
 class Encoded:
     token_ids: list[int]
     text: str
+    """Exactly as scored."""
     prompt_tokens: int
+    """About how many leading tokens come before the response: a hint for caches."""
     truncated_tokens: int
     warnings: list[str]
     token_type_ids: list[int] | None = None
 
 
 class TextEncoder:
-    def __init__(self, tokenizer: Any, max_length: int, text_pair: bool) -> None:
-        self._tokenizer = tokenizer
+    """Safe to call from many threads."""
+
+    def __init__(self, vocabulary: Vocabulary, layout: Layout, max_length: int) -> None:
+        self._vocabulary = vocabulary
+        self._layout = layout
         self.max_length = max_length
-        self._text_pair = text_pair
 
     def encode(self, pair: Pair, options: Options) -> Encoded:
-        types = None
-        if self._text_pair and pair.text is None:
-            stock = self._tokenizer([pair.prompt[-1]["content"]], [pair.response[-1]["content"]])
-            ids, types = stock["input_ids"][0], stock.get("token_type_ids", [None])[0]
-            text = self._tokenizer.decode(ids)
-        else:
-            messages = [*pair.prompt, *pair.response]
-            text = pair.text or self._tokenizer.apply_chat_template(messages, tokenize=False)
-            ids = self._tokenizer.encode(text, add_special_tokens=False)
-        if len(ids) > self.max_length:
-            raise ItemError("too_long", f"the input has {len(ids)} tokens; the limit is {self.max_length}")
-        return Encoded(ids, text, len(ids), 0, [], types)
+        pair, warnings = reasoning.stripped(pair) if options.reasoning == "strip" else (pair, [])
+        layout = self._layout
+        written = layout.write(pair, options) if pair.text is None else layout.write_text(pair.text)
+        warnings += written.warnings
+
+        estimate = estimate_if_vast(written.draft, self._vocabulary, self.max_length)
+        ids, prompt_tokens = ([], 0) if estimate else self._tokenize(written)
+        length = estimate or len(ids)
+        if not length:
+            raise ItemError("invalid_pair", "the input has no tokens")
+        if length > self.max_length:
+            size = f"{'about ' if estimate else ''}{length} tokens"
+            written = self._truncated(pair, options, size)
+            ids, prompt_tokens = self._tokenize(written)
+            warnings.append(f"truncation={options.truncation} cut the input from {size} to {len(ids)}")
+
+        return Encoded(
+            token_ids=ids,
+            text=written.draft.text,
+            prompt_tokens=prompt_tokens if pair.text is None else len(ids),
+            truncated_tokens=length - len(ids),
+            warnings=[*warnings, *self._oddities(written.draft)],
+            token_type_ids=layout.token_types(len(ids), prompt_tokens),
+        )
 
     def identity(self) -> dict[str, Any]:
-        return {"template": self._tokenizer.chat_template, "max_length": self.max_length}
+        """All that decides the ids, besides the pair and the options, as JSON values."""
+        return {
+            "version": _RULES_VERSION,
+            "tokenizer": self._vocabulary.digest,
+            "controls": self._vocabulary.controls,
+            "max_length": self.max_length,
+            **self._layout.identity(),
+        }
+
+    def _tokenize(self, written: Written) -> tuple[list[int], int]:
+        return self._vocabulary.encode_after(written.draft, written.response_start)
+
+    def _truncated(self, pair: Pair, options: Options, size: str) -> Written:
+        problem = f"the input has {size}, over the limit of {self.max_length}"
+        if pair.text is not None:
+            raise ItemError("too_long", f"{problem}; truncation needs a prompt and a response, not text")
+        write = partial(self._layout.write, options=options)
+        truncators = {
+            side: Truncator(pair, side, write, self._vocabulary, self.max_length) for side in get_args(Side)
+        }
+        if asked := truncators.pop(options.truncation, None):
+            if written := asked.cut():
+                return written
+            problem += f", and truncation={options.truncation} cannot cut enough"
+        cures = " or ".join(f"truncation={side}" for side in truncators if truncators[side].would_do())
+        advice = f"{cures} would cut it to fit" if cures else _NO_CURE
+        raise ItemError("too_long", f"{problem}; {advice}")
+
+    def _oddities(self, draft: Draft) -> Iterator[str]:
+        if control := self._vocabulary.typed_control(draft):
+            yield f"the content spells the control token {control}, which was scored as ordinary text"
+        if character := self._vocabulary.ignored_character(draft.text):
+            yield f"the tokenizer ignores the character U+{ord(character):04X}"
+
+
+_NO_CURE = "neither truncation=prompt_start nor truncation=response_end is enough alone"
 
 
 def make_encoder(tokenizer: Any, *, max_length: int, text_pair: bool) -> TextEncoder:
-    return TextEncoder(tokenizer, max_length, text_pair)
+    """`tokenizer` is a transformers one, and is left as it is. `text_pair` is for encoder models."""
+    if max_length < 1:
+        raise LoadError(f"max_length must be at least 1, not {max_length}")
+    sources = {} if text_pair else template_sources(tokenizer)
+    vocabulary = Vocabulary(tokenizer, "".join(sources.values()))
+    layout: Layout
+    if text_pair:
+        layout = TextPairLayout(vocabulary, typed="token_type_ids" in tokenizer.model_input_names)
+    elif sources:
+        layout = ChatLayout(vocabulary, tokenizer, sources)
+    else:
+        layout = PlainLayout(vocabulary, tokenizer.eos_token)
+    return TextEncoder(vocabulary, layout, max_length)

@@ -1,0 +1,74 @@
+"""Which tokens callers must not be able to forge, and a tokenizer in which they cannot."""
+
+import json
+import re
+import secrets
+from collections.abc import Collection, Iterable, Mapping
+from itertools import groupby
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from rewardserve.models.text.reasoning import CLOSE, OPEN
+
+_TOOL_CALL_TAGS = ("<tool_call>", "</tool_call>")
+_BARRED = re.compile(r"<[|\uff5c].*[|\uff5c]>")
+_BRACKETED = re.compile(r"[<\[].+[>\]]")
+
+
+def is_control(token: AddedToken, special: Collection[str], template: str) -> bool:
+    """Whether an added token gives a conversation its structure.
+
+    Some that do are not marked special, such as DeepSeek's role tokens and Qwen's `<tool_response>`. Tags
+    that an assistant writes in the ordinary course of a reply forge nothing, so they are left as tokens.
+    """
+    text = token.content
+    if len(text) < 2 or text.isspace() or text in (OPEN, CLOSE):
+        return False
+    if token.special or text in special or _BARRED.fullmatch(text):
+        return True
+    return bool(_BRACKETED.fullmatch(text)) and text in template and text not in _TOOL_CALL_TAGS
+
+
+def any_of(strings: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of the strings, at a cost that does not grow with their number."""
+    return re.compile(_trie(sorted(set(strings))) or "(?!)")
+
+
+def _trie(strings: list[str]) -> str:
+    branches = [
+        re.escape(first) + _trie([string[1:] for string in group]) if first else ""
+        for first, group in groupby(strings, key=lambda string: string[:1])
+    ]
+    # The empty branch sorts first, and must be tried last.
+    return f"(?:{'|'.join(reversed(branches))})" if len(branches) > 1 else "".join(branches)
+
+
+class RenamedTokenizer:
+    """A copy in which control tokens keep their ids but answer only to secret names.
+
+    Their usual spellings are then ordinary text, tokenized together with their neighbours. Tokenizing content
+    apart from the template would change the ids where the two meet.
+    """
+
+    def __init__(self, stock: Tokenizer, controls: Iterable[str]) -> None:
+        secret = secrets.token_hex(16)
+        self.names = {text: f"<{secret}:{number}>" for number, text in enumerate(controls)}
+        layout = json.loads(stock.to_str())
+        for token in layout["added_tokens"]:
+            if token["content"] in self.names:
+                token.update(content=self.names[token["content"]], normalized=False, single_word=False)
+        _rename_pieces(layout["model"], self.names)
+        self.tokenizer = Tokenizer.from_str(json.dumps(layout))
+
+
+def _rename_pieces(model: dict[str, Any], names: Mapping[str, str]) -> None:
+    """A Unigram model finds `</s>` among its own pieces even when it is no added token."""
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {names.get(piece, piece): index for piece, index in model["vocab"].items()}
+    else:
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    if model.get("unk_token") in names:
+        model["unk_token"] = names[model["unk_token"]]
+    if "merges" in model:
+        model["merges"] = [[a, b] for a, b in model["merges"] if names.keys().isdisjoint((a, b, a + b))]

@@ -1,0 +1,89 @@
+"""What all layouts have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Message, Pair
+from rewardserve.models.text import reasoning
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Written:
+    draft: Draft
+    response_start: int
+    """An offset in the draft's text; 0 where it is not known."""
+    warnings: tuple[str, ...] = ()
+
+
+class Layout(ABC):
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        sample = vocabulary.sample("a")
+        inner = [position for position, added in enumerate(sample.special_tokens_mask) if not added]
+        self._opening = vocabulary.spell(sample.ids[: inner[0]])
+        self._closing = vocabulary.spell(sample.ids[inner[-1] + 1 :])
+
+    @abstractmethod
+    def write(self, pair: Pair, options: Options) -> Written:
+        """Write a pair that has a prompt and a response."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """What decides the text, besides the pair and the tokenizer."""
+
+    def write_text(self, text: str) -> Written:
+        """Take text that is already templated."""
+        return Written(self._wrapped(Written(self._vocabulary.trusted(text), 0)).draft, 0)
+
+    def token_types(self, tokens: int, prompt_tokens: int) -> list[int] | None:
+        return None
+
+    def _content(self, text: str, options: Options) -> Draft:
+        return self._vocabulary.trusted(text) if options.special_tokens == "parse" else Draft(text)
+
+    def _wrapped(self, written: Written) -> Written:
+        """Add the BOS and EOS that the tokenizer would add, each unless it is there already."""
+        draft = written.draft
+        opening = Draft() if _holds(draft, self._opening, 0) else self._opening
+        closing = Draft() if ends_with(draft, self._closing) else self._closing
+        if not opening.text and not closing.text:
+            return written
+        whole = Draft.join([opening, draft, closing], apart=True)
+        return Written(whole, len(opening.text) + written.response_start, written.warnings)
+
+
+def ends_with(draft: Draft, tokens: Draft) -> bool:
+    """Whether these tokens come last, but for whitespace, and are real ones."""
+    return not tokens.text or _holds(draft, tokens, len(draft.text.rstrip()) - len(tokens.text))
+
+
+def _holds(draft: Draft, tokens: Draft, start: int) -> bool:
+    there = draft.between(start, start + len(tokens.text))
+    return (there.text, there.controls) == (tokens.text, tokens.controls)
+
+
+def message_name(pair: Pair, index: int) -> str:
+    """The caller's name for a message of the whole conversation."""
+    return f"prompt[{index}]" if index < len(pair.prompt) else f"response[{index - len(pair.prompt)}]"
+
+
+def bare_content(message: Message, options: Options) -> str:
+    """A message's text where there is no template."""
+    content: str = (reasoning.inlined(message) if options.reasoning == "keep" else message)["content"]
+    return content
+
+
+def left_out(pair: Pair, options: Options) -> Iterator[str]:
+    """Warnings of what `bare_content` has no place for."""
+    if pair.tools:
+        yield "tools were dropped: this model has no chat template"
+    for index, message in enumerate((*pair.prompt, *pair.response)):
+        if message.get("reasoning_content") and options.reasoning != "keep":
+            yield f"{message_name(pair, index)}.reasoning_content was dropped; reasoning=keep keeps it"
+        if message.get("tool_calls"):
+            yield f"{message_name(pair, index)}.tool_calls were dropped: this model has no chat template"

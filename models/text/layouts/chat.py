@@ -1,0 +1,99 @@
+"""A decoder's conversation, as its chat template writes it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Message, Pair
+from rewardserve.models.text import reasoning
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Layout, Written, message_name
+from rewardserve.models.text.passages import Passage, is_plain, locate, passages, trace
+from rewardserve.models.text.template import TODAY, ChatTemplate
+from rewardserve.models.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class _Rendering:
+    draft: Draft
+    kept: Sequence[Passage]
+    dropped: Sequence[Passage] = ()
+
+
+class ChatLayout(Layout):
+    def __init__(self, vocabulary: Vocabulary, tokenizer: Any, sources: dict[str, str]) -> None:
+        super().__init__(vocabulary)
+        self._template = ChatTemplate(tokenizer, sources, vocabulary)
+        self._identity = {
+            "layout": "chat",
+            "templates": sources,
+            "variables": dict(tokenizer.special_tokens_map),
+            "date": TODAY.date().isoformat(),
+        }
+
+    def write(self, pair: Pair, options: Options) -> Written:
+        messages = [*pair.prompt, *pair.response]
+        trust = options.special_tokens == "parse"
+        rendering = self._render(messages, pair, trust)
+        harmed = {passage.message for passage in rendering.dropped if _is_reasoning(passage, messages)}
+        if harmed and options.reasoning != "template":
+            messages = [reasoning.inlined(one) if at in harmed else one for at, one in enumerate(messages)]
+            rendering = self._render(messages, pair, trust, verbatim=harmed)
+
+        warnings = list(_report(rendering.dropped, pair, messages, options))
+        if pair.tools and self._ignores_tools(messages, pair):
+            warnings.append("the chat template dropped tools")
+        start = _response_start(rendering, len(pair.prompt))
+        return self._wrapped(Written(rendering.draft, start, tuple(warnings)))
+
+    def identity(self) -> dict[str, Any]:
+        return self._identity
+
+    def _render(
+        self, messages: Sequence[Message], pair: Pair, trust: bool, verbatim: Collection[int] = ()
+    ) -> _Rendering:
+        render = partial(self._template.render, tools=pair.tools, trust=trust, verbatim=verbatim)
+        if not pair.tools and all(map(is_plain, messages)):
+            draft, every = render(messages), passages(messages)
+            if -1 not in locate(every, draft.text, _closing_start(draft)):
+                return _Rendering(draft, every)
+        return _Rendering(render(messages, may_splice=True), *trace(messages, lambda m: render(m).text))
+
+    def _ignores_tools(self, messages: Sequence[Message], pair: Pair) -> bool:
+        render = partial(self._template.render, messages, trust=True)
+        return render(pair.tools) == render()
+
+
+def _response_start(rendering: _Rendering, prompt_messages: int) -> int:
+    """Searched from the end, so that a response which echoes the prompt is not found inside it."""
+    end = _closing_start(rendering.draft)
+    response = [passage for passage in rendering.kept if passage.message >= prompt_messages]
+    return next((start for start in locate(response, rendering.draft.text, end) if start >= 0), end)
+
+
+def _closing_start(draft: Draft) -> int:
+    if draft.controls and not draft.text[draft.controls[-1][1] :].strip():
+        return draft.controls[-1][0]
+    return len(draft.text)
+
+
+def _is_reasoning(passage: Passage, messages: Sequence[Message]) -> bool:
+    message = messages[passage.message]
+    if passage.field == "content":
+        return message["role"] == "assistant" and bool(reasoning.TAG.search(message["content"]))
+    return passage.field == "reasoning_content"
+
+
+def _report(
+    dropped: Sequence[Passage], pair: Pair, messages: Sequence[Message], options: Options
+) -> Iterator[str]:
+    for (index, field), group in groupby(dropped, key=lambda passage: passage[:2]):
+        first = next(group)
+        curable = options.reasoning == "template" and _is_reasoning(first, messages)
+        yield (
+            f"the chat template dropped or rewrote text of {message_name(pair, index)}.{field}, "
+            f"at {first.text[:40]!r}{'; reasoning=keep keeps it' if curable else ''}"
+        )

@@ -1,0 +1,32 @@
+"""A decoder with no chat template: prompt, response and EOS, as TRL's RewardTrainer writes them."""
+
+from typing import Any
+
+from rewardserve.models.errors import ItemError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Layout, Written, bare_content, ends_with, left_out
+from rewardserve.models.text.vocabulary import Vocabulary
+
+
+class PlainLayout(Layout):
+    def __init__(self, vocabulary: Vocabulary, eos: str | None) -> None:
+        super().__init__(vocabulary)
+        self._eos = vocabulary.trusted(eos or "")
+
+    def write(self, pair: Pair, options: Options) -> Written:
+        if len(pair.prompt) > 1 or len(pair.response) > 1:
+            raise ItemError(
+                "no_chat_template",
+                "this model has no chat template, so it takes one prompt and one response, not "
+                f"{len(pair.prompt) + len(pair.response)} messages; write them out yourself and send text",
+            )
+        prompt, response = (bare_content(part[0], options) for part in (pair.prompt, pair.response))
+        draft = self._content(prompt + response, options)
+        if not (draft.text.endswith(self._eos.text) and ends_with(draft, self._eos)):
+            draft = Draft.join([draft, self._eos])
+        return self._wrapped(Written(draft, len(prompt), tuple(left_out(pair, options))))
+
+    def identity(self) -> dict[str, Any]:
+        return {"layout": "plain", "eos": self._eos.text}

@@ -1,0 +1,100 @@
+"""Follows a caller's text through a chat template: where it lands, and what does not arrive."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from rewardserve.models.pairs import Message
+from rewardserve.models.text.reasoning import CLOSE, OPEN, TAG
+from rewardserve.models.text.template import nonce
+
+
+class Passage(NamedTuple):
+    """A stretch that a template keeps or drops whole: text between think tags, or a tool call by its name."""
+
+    message: int
+    field: str
+    text: str
+
+
+def passages(messages: Sequence[Message]) -> list[Passage]:
+    return _marked(messages, lambda number: "")[1]
+
+
+def is_plain(message: Message) -> bool:
+    """Whether the message holds nothing that templates are known to rearrange."""
+    return message.keys() == {"role", "content"} and not TAG.search(message["content"])
+
+
+def locate(wanted: Sequence[Passage], text: str, end: int) -> list[int]:
+    """Where each passage starts, in order and before `end`; -1 for one that is not there."""
+    starts = []
+    for passage in reversed(wanted):
+        starts.append(start := text.rfind(passage.text, 0, end))
+        if start < 0:
+            # Each miss costs a search of the whole text.
+            return [-1] * (len(wanted) - len(starts)) + starts[::-1]
+        end = start
+    return starts[::-1]
+
+
+def trace(
+    messages: Sequence[Message], render: Callable[[Sequence[Message]], str]
+) -> tuple[list[Passage], list[Passage]]:
+    """The passages that the template keeps, and those that it drops or rewrites.
+
+    Each is rendered with a mark, since a dropped "4" cannot be told from a kept one by searching.
+    """
+    mark = nonce()
+    marked, every = _marked(messages, lambda number: f"{mark}{number:09}")
+    text = render(marked)
+    arrived = set()
+    for match in re.finditer(mark + r"(\d{9})", text):
+        wanted = every[number := int(match[1])].text
+        if text.startswith(wanted, match.end()) or text.startswith(_escaped(wanted), match.end()):
+            arrived.add(number)
+    kept = [passage for number, passage in enumerate(every) if number in arrived]
+    dropped = [passage for number, passage in enumerate(every) if number not in arrived]
+    return kept, dropped or _swallowed_tags(marked, text)
+
+
+def _swallowed_tags(messages: Sequence[Message], text: str) -> list[Passage]:
+    """A template may lay out one think block in its own way, but should not tidy surplus tags away."""
+    return [
+        Passage(index, "content", tag)
+        for index, message in enumerate(messages)
+        for tag in (OPEN, CLOSE)
+        if message["role"] == "assistant"
+        and message["content"].count(tag) > 1
+        and message["content"].strip() not in text
+    ]
+
+
+def _marked(messages: Sequence[Message], mark: Callable[[int], str]) -> tuple[list[Message], list[Passage]]:
+    found: list[Passage] = []
+
+    def note(index: int, field: str, piece: str) -> str:
+        if piece in (OPEN, CLOSE) or not (text := piece.strip()):
+            return piece
+        found.append(Passage(index, field, text))
+        indent = len(piece) - len(piece.lstrip())
+        return piece[:indent] + mark(len(found) - 1) + piece[indent:]
+
+    copies = [dict(message) for message in messages]
+    for index, message in enumerate(copies):
+        for field in ("reasoning_content", "content"):
+            if field in message:
+                message[field] = "".join(note(index, field, piece) for piece in TAG.split(message[field]))
+        if "tool_calls" in message:
+            message["tool_calls"] = [
+                {**call, "function": {**function, "name": note(index, "tool_calls", function["name"])}}
+                for call in message["tool_calls"]
+                for function in [call["function"]]
+            ]
+    return copies, found
+
+
+def _escaped(text: str) -> str:
+    """As templates that write tool results in JSON have it."""
+    return json.dumps(text, ensure_ascii=False)[1:-1]

@@ -1,0 +1,152 @@
+"""Renders a chat template, and tells the control tokens that it wrote from those that a caller did."""
+
+import re
+import secrets
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any
+
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.pairs import Message
+from rewardserve.models.text import reasoning
+from rewardserve.models.text.controls import any_of
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.vocabulary import Vocabulary
+
+TODAY = datetime(2024, 7, 26)
+"""What templates are told the date is. Llama 3.1 always writes this one, and 3.2 falls back on it."""
+
+Tools = Sequence[dict[str, Any]]
+
+
+def template_sources(tokenizer: Any) -> dict[str, str]:
+    """The templates by use: `default` and perhaps `tool_use`. Empty if the tokenizer has none."""
+    given = tokenizer.chat_template
+    if not isinstance(given, dict):
+        return {"default": given} if given else {}
+    if "default" not in given:
+        raise LoadError(f"the tokenizer has the chat templates {', '.join(given)}, but none named default")
+    return {name: given[name] for name in ("default", "tool_use") if name in given}
+
+
+def _with_fixed_date(source: str) -> str:
+    """Shadow `strftime_now` with a macro, because transformers passes a template no functions of ours."""
+    if "strftime_now" not in source:
+        return source
+    fields = {f"%{code}": f"%{code}" for code in "aAbBcdHIjmMpSUwWxXyYzZ"}
+    fields |= {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%e": "%d", "%-d": "%d", "%-m": str(TODAY.month)}
+    filters = "".join(f" | replace({code!r}, {TODAY.strftime(value)!r})" for code, value in fields.items())
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n" + source
+
+
+def nonce() -> str:
+    """Digits, because they pass unchanged through a template's JSON, HTML and case filters."""
+    return str(10**23 + secrets.randbelow(9 * 10**23))
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any, sources: dict[str, str], vocabulary: Vocabulary) -> None:
+        self._tokenizer = tokenizer
+        self._sources = {name: _with_fixed_date(source) for name, source in sources.items()}
+        self._vocabulary = vocabulary
+        controls = vocabulary.controls
+        self._longest = max(map(len, controls), default=1)
+        self._opener = any_of(control[0] for control in controls)
+        punctuation = any_of(re.findall(r"[^\w\s]", "".join(control[:2] for control in controls)))
+        self._any_trace = re.compile(
+            f"(?P<spared>{reasoning.TAG.pattern})|{vocabulary.control_pattern.pattern}|{punctuation.pattern}"
+        )
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        tools: Tools = (),
+        *,
+        trust: bool = False,
+        may_splice: bool = False,
+        verbatim: Collection[int] = (),
+    ) -> Draft:
+        """`trust` makes control tokens in the messages real. The think tags of the messages whose indexes are
+        in `verbatim` are hidden from the template.
+
+        `may_splice` says that the template may put a caller's strings next to each other or to its own
+        brackets, as when it cuts out a think block, and so assemble a control token that no string holds.
+        """
+        pattern = None if trust else self._vocabulary.control_pattern
+        draft = self._render(messages, tools, pattern, verbatim)
+        if not trust and (may_splice or any(map(self._ends_open, messages))):
+            # Not the first resort, since a template that escapes punctuation must see it.
+            wary = self._render(messages, tools, self._any_trace, verbatim)
+            if len(wary.controls) < len(draft.controls):
+                return wary
+        return draft
+
+    def _ends_open(self, message: Message) -> bool:
+        return bool(self._opener.search(message["content"].rstrip()[-self._longest :]))
+
+    def _render(
+        self,
+        messages: Sequence[Message],
+        tools: Tools,
+        hidden: re.Pattern[str] | None,
+        verbatim: Collection[int],
+    ) -> Draft:
+        mask = _Mask()
+        masked = [
+            {key: value if key == "role" else mask.hide(hidden, value) for key, value in message.items()}
+            for message in messages
+        ]
+        for index in verbatim:
+            masked[index]["content"] = mask.hide(reasoning.TAG, masked[index]["content"])
+        try:
+            text = self._tokenizer.apply_chat_template(
+                masked,
+                tools=mask.hide(hidden, list(tools)) or None,
+                chat_template=self._sources.get("tool_use" if tools else "", self._sources["default"]),
+                tokenize=False,
+            )
+        except Exception as error:  # A template is a program, and can raise anything.
+            reason = mask.reveal(str(error))[:500]
+            raise ItemError("template_error", f"the chat template refused this input: {reason}") from None
+        return mask.reveal_draft(self._vocabulary.trusted(text))
+
+
+class _Mask:
+    """Swaps strings for stand-ins during one rendering. Its nonce is drawn after the input is known."""
+
+    def __init__(self) -> None:
+        self._nonce = ""
+        self._numbers: dict[str, int] = {}
+
+    def hide(self, pattern: re.Pattern[str] | None, value: Any) -> Any:
+        if pattern is None:
+            return value
+        if isinstance(value, str):
+            return pattern.sub(self._stand_in, value)
+        if isinstance(value, dict):
+            return {self.hide(pattern, key): self.hide(pattern, item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hide(pattern, item) for item in value]
+        return value
+
+    def reveal(self, text: str) -> str:
+        if not self._numbers:
+            return text
+        originals = list(self._numbers)
+        first, *rest = text.split(self._nonce)
+        return first + "".join(originals[int(piece[:6])] + piece[6:] for piece in rest)
+
+    def reveal_draft(self, draft: Draft) -> Draft:
+        if not self._numbers:
+            return draft
+        stretches = map(self.reveal, draft.untrusted())
+        pieces = [Draft(next(stretches))]
+        for (start, end), stretch in zip(draft.controls, stretches, strict=True):
+            pieces.append(Draft(draft.text[start:end] + stretch, ((0, end - start),)))
+        return Draft.join(pieces)
+
+    def _stand_in(self, match: re.Match[str]) -> str:
+        if match.lastgroup == "spared":
+            return match.group()
+        self._nonce = self._nonce or nonce()
+        return f"{self._nonce}{self._numbers.setdefault(match.group(), len(self._numbers)):06}"

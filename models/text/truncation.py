@@ -1,0 +1,150 @@
+"""Shortens one part of a pair until the whole fits, leaving the other part and the template as they are.
+
+Whole messages go first. The one at the edge is then cut in the rendered text, so that the template never
+sees half a think block or tool call.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from rewardserve.models.pairs import Message, Pair
+from rewardserve.models.text.draft import Draft, Span
+from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.reasoning import with_content
+from rewardserve.models.text.template import nonce
+from rewardserve.models.text.vocabulary import Vocabulary
+
+Side = Literal["prompt_start", "response_end"]
+
+_ALWAYS_COUNTED_CHARACTERS = 65_536
+
+
+class _Edge(NamedTuple):
+    """The message that is cut part-way."""
+
+    written: Written
+    body: Span
+    room: int
+    """Tokens left for the body."""
+
+
+def estimate_if_vast(draft: Draft, vocabulary: Vocabulary, limit: int) -> int | None:
+    """About how many tokens a text has, if its beginning alone shows that it is far over the limit."""
+    size = max(16 * limit, _ALWAYS_COUNTED_CHARACTERS)
+    while size < len(draft.text):
+        if (tokens := len(vocabulary.encode(draft.between(0, size)))) > 2 * limit:
+            return tokens * len(draft.text) // size
+        size *= 2
+    return None
+
+
+@dataclass(frozen=True)
+class Truncator:
+    pair: Pair
+    side: Side
+    write: Callable[[Pair], Written]
+    vocabulary: Vocabulary
+    limit: int
+
+    def cut(self) -> Written | None:
+        """The pair, known to be too long, made to fit; None if nothing of the part would be left."""
+        removed = bisect_left(range(self._messages), True, lo=1, key=self._fits_without)
+        if (edge := self._edge(removed - 1)) and (written := self._cut_edge(edge)):
+            return written
+        return self.write(self._without(removed)) if removed < self._messages else None
+
+    def would_do(self) -> bool:
+        last = self._messages - 1
+        return (last > 0 and self._fits_without(last)) or self._edge(last) is not None
+
+    @property
+    def _messages(self) -> int:
+        return len(self.pair.prompt if self.side == "prompt_start" else self.pair.response)
+
+    def _without(self, removed: int) -> Pair:
+        if self.side == "response_end":
+            return replace(self.pair, response=self.pair.response[: self._messages - removed])
+        gone, kept = self.pair.prompt[:removed], self.pair.prompt[removed:]
+        return replace(self.pair, prompt=(*_scaffolding(gone, kept[0]), *kept))
+
+    def _fits_without(self, removed: int) -> bool:
+        return self._count(self.write(self._without(removed)).draft) <= self.limit
+
+    def _edge(self, removed: int) -> _Edge | None:
+        """Finds the edge message in the text by writing the pair again with a mark in its place."""
+        pair, mark = self._without(removed), nonce()
+        written = self.write(pair)
+        text = written.draft.text
+        before, found, after = self.write(self._marked(pair, removed, mark)).draft.text.partition(mark)
+        if not found or (self.side == "prompt_start" and not text.endswith(after)):
+            return None
+        start, closing = _shared_length(text, before), _shared_length(text[::-1], after[::-1])
+        body = written.draft.narrowed(start, len(text) - closing)
+        room = self.limit - self._count(written.draft.without(*body))
+        return _Edge(written, body, room) if room > 0 else None
+
+    def _marked(self, pair: Pair, removed: int, mark: str) -> Pair:
+        if self.side == "response_end":
+            last = with_content(pair.response[-1], mark)
+            last.pop("tool_calls", None)
+            return replace(pair, response=(*pair.response[:-1], last))
+        prompt = list(pair.prompt)
+        edge = removed - self._messages
+        prompt[edge] = with_content(prompt[edge], mark)
+        return replace(pair, prompt=tuple(prompt))
+
+    def _cut_edge(self, edge: _Edge) -> Written | None:
+        written, (start, end), room = edge
+        cuts = self._cuts(edge)
+        room = min(room, len(cuts))
+        # Tokens can merge or split where the kept text meets the template, so each attempt is counted.
+        while room > 0:
+            span = (cuts[room - 1], end) if self.side == "response_end" else (start, cuts[room - 1])
+            draft = written.draft.without(*span)
+            if (excess := self._count(draft) - self.limit) <= 0:
+                gone_before = max(0, min(span[1], written.response_start) - span[0])
+                return Written(draft, written.response_start - gone_before)
+            room -= excess
+        return None
+
+    def _cuts(self, edge: _Edge) -> list[int]:
+        """The offsets at which to cut so as to keep 1, 2, 3 ... tokens of the body, at least to its room."""
+        start, end = edge.body
+        size = 8 * edge.room + 256
+        while True:
+            if self.side == "response_end":
+                spans = self.vocabulary.token_spans(edge.written.draft.between(start, min(end, start + size)))
+                cuts = [start + token_end for _, token_end in spans]
+            else:
+                first = max(start, end - size)
+                spans = self.vocabulary.token_spans(edge.written.draft.between(first, end))
+                cuts = [first + token_start for token_start, _ in reversed(spans)]
+            # The margin keeps the cut away from where the window splits a word or a control token.
+            if len(cuts) > edge.room + 64 or size >= end - start:
+                return cuts
+            size *= 2
+
+    def _count(self, draft: Draft) -> int:
+        return estimate_if_vast(draft, self.vocabulary, self.limit) or len(self.vocabulary.encode(draft))
+
+
+def _scaffolding(gone: tuple[Message, ...], first_kept: Message) -> list[Message]:
+    """The removed messages that must stay, emptied, for a template to accept the rest.
+
+    Without a system message many templates write their own; many want a user to speak first, and a tool's
+    result to follow its call.
+    """
+    needed = [message for message in gone[:1] if message["role"] in ("system", "developer")]
+    if first_kept["role"] in ("assistant", "tool"):
+        needed += [message for message in gone if message["role"] == "user"][:1]
+    if first_kept["role"] == "tool":
+        speakers = [index for index, message in enumerate(gone) if message["role"] != "tool"]
+        if speakers and gone[speakers[-1]]["role"] == "assistant":
+            needed += gone[speakers[-1] :]
+    return [with_content(message, "") for message in needed]
+
+
+def _shared_length(text: str, beginning: str) -> int:
+    return bisect_left(range(len(beginning)), True, key=lambda at: not text.startswith(beginning[: at + 1]))

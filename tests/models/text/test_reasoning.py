@@ -1,0 +1,84 @@
+import pytest
+
+from tests.support.encoding import call, chat, encode, stock_ids, turn
+from tests.support.tokenizers import CHATML, chat_tokenizer
+
+DROPS_REASONING = CHATML.replace("message.content", "message.content.split('</think>')[-1]")
+
+
+def test_reasoning_that_the_template_drops_is_reported_and_can_be_kept():
+    tokenizer = chat_tokenizer(chat_template=DROPS_REASONING)
+    for idea in ("wrong idea", "right idea"):
+        pair = ("2+2", f"{idea}</think>4")
+        dropped = encode(tokenizer, pair)
+        assert dropped.token_ids == stock_ids(tokenizer, chat("2+2", "4"))
+        assert dropped.warnings == [
+            f"the chat template dropped or rewrote text of response[0].content, at '{idea}'; "
+            "reasoning=keep keeps it"
+        ]
+        kept = encode(tokenizer, pair, reasoning="keep")
+        assert (kept.token_ids, kept.warnings) == (stock_ids(chat_tokenizer(), chat(*pair)), [])
+
+
+@pytest.mark.parametrize("reasoning", ["template", "keep"])
+def test_reasoning_that_the_template_keeps_is_laid_out_its_way(reasoning):
+    encoded = encode(chat_tokenizer("qwen3"), ("2+2", "wrong idea</think>4"), reasoning=reasoning)
+    assert encoded.text.endswith("assistant\n<think>\nwrong idea\n</think>\n\n4<|im_end|>\n")
+    assert encoded.warnings == []
+
+
+@pytest.mark.parametrize(
+    "response",
+    ["a</think>hidden</think>4", "hidden<think>a</think>4", "4</think>4</think>4", "</think></think>4"],
+)
+def test_unbalanced_tags_cannot_hide_text_unreported(response):
+    tokenizer = chat_tokenizer("qwen3")
+    (warning,) = encode(tokenizer, ("4 4 4", response)).warnings
+    assert "dropped" in warning
+    kept = encode(tokenizer, ("4 4 4", response), reasoning="keep")
+    assert kept.text.endswith(f"\n{response}<|im_end|>\n")
+    assert (kept.token_ids, kept.warnings) == (tokenizer.encode(kept.text), [])
+
+
+def test_an_earlier_turns_reasoning_is_reported_and_can_be_kept():
+    tokenizer = chat_tokenizer("qwen3")
+    prompt = [turn("user", "a"), turn("assistant", "b", reasoning_content="hm"), turn("user", "c")]
+    (warning,) = encode(tokenizer, (prompt, "d")).warnings
+    assert "prompt[1].reasoning_content" in warning
+    assert "assistant\n<think>\nhm\n</think>\n\nb<" in encode(tokenizer, (prompt, "d"), reasoning="keep").text
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        ("<think>\nhm\n</think>\n\n4", "4"),
+        ("hm</think>4", "4"),
+        ("seen <think>hm</think>4", "seen 4"),
+        ("<think>hm</think>seen</think>4", "seen</think>4"),
+        (" 4", " 4"),
+        ([turn("assistant", "4", reasoning_content="hm")], "4"),
+    ],
+)
+def test_strip_leaves_what_a_reader_would_see(response, answer):
+    question = "is <think>this</think> a tag"
+    encoded = encode(chat_tokenizer(chat_template=CHATML), (question, response), reasoning="strip")
+    assert (encoded.token_ids, encoded.warnings) == (stock_ids(chat_tokenizer(), chat(question, answer)), [])
+
+
+def test_strip_reports_a_block_that_never_closes():
+    encoded = encode(chat_tokenizer(), ("Hi", "<think>on and on"), reasoning="strip")
+    assert encoded.token_ids == stock_ids(chat_tokenizer(), chat("Hi", ""))
+    assert "never closes" in encoded.warnings[0]
+
+
+def test_other_dropped_content_is_reported():
+    no_system = chat_tokenizer(chat_template=CHATML.replace("in messages", "in messages[1:]"))
+    assert (
+        "prompt[0].content" in encode(no_system, ([turn("system", "Be brief"), *chat("a")], "b")).warnings[0]
+    )
+    no_calls = chat_tokenizer(chat_template=CHATML.replace("message.tool_calls or ", ""))
+    calling = [turn("assistant", "user", tool_calls=[call("user")])]
+    warnings = encode(no_calls, {"prompt": "a", "response": calling, "tools": [{"name": "user"}]}).warnings
+    assert "response[0].tool_calls" in warnings[0]
+    assert warnings[1:] == ["the chat template dropped tools"]
+    assert "response[0].content" in encode(chat_tokenizer("llama3"), ("a", calling)).warnings[0]
