@@ -34,4 +34,7 @@ def prepare(settings: ModelSettings) -> ModelSettings:
 def build(settings: ModelSettings, resources: Resources | None = None) -> RewardModel:
     if settings.digest is None:
         settings = prepare(settings)
-    return RewardModel(kind_named(str(settings.kind))(settings, resources or Resources()))
+    resources = resources or Resources()
+    kind = kind_named(str(settings.kind))(settings, resources)
+    resources.built[settings.name] = kind
+    return RewardModel(kind)

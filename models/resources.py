@@ -2,16 +2,22 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
 
 from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.engine.backbone import Backbone
 from rewardserve.models.engine.settings import EngineSettings
+
+if TYPE_CHECKING:
+    from rewardserve.models.kinds.base import Kind
 
 
 class Resources:
     """Models built with the same `Resources` load a backbone that they have in common only once."""
 
     def __init__(self) -> None:
+        self.built: dict[str, Kind[Any, Any]] = {}
+        """The models built so far, by name, for kinds that are made of others."""
         self._backbones: dict[Hashable, Backbone] = {}
         self._users: Counter[Hashable] = Counter()
 

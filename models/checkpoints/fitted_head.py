@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from rewardserve.models.errors import LoadError
@@ -32,4 +32,4 @@ class FittedHead:
 
     def write(self, file: Path) -> None:
         metadata = {"format_version": _VERSION, "card": json.dumps(self.card)}
-        save_file({_WEIGHT: self.weight.float().contiguous()}, file, metadata)
+        file.write_bytes(save({_WEIGHT: self.weight.float().contiguous()}, metadata))

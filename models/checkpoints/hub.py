@@ -1,9 +1,9 @@
 """Downloads from the model hub: only what scoring needs, and from the cache when the hub is away."""
 
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from huggingface_hub import errors, snapshot_download
+from huggingface_hub import HfApi, errors, try_to_load_from_cache
 
 from rewardserve.models.checkpoints.files import (
     INDEXES,
@@ -14,23 +14,47 @@ from rewardserve.models.checkpoints.files import (
 )
 from rewardserve.models.errors import LoadError
 
+PATIENCE_SECONDS = 10
+
+_downloaded: dict[tuple[str, str | None], Path] = {}
+"""By name and commit. One start opens a checkpoint several times, and should ask the hub once."""
+
 
 def download(name: str, revision: str | None) -> Path:
     """Returns the snapshot's folder, which is named after its commit."""
-    wanted = [*SUPPORT_FILES, *INDEXES, *SIDE_HEADS, "model.safetensors", "adapter_model.safetensors"]
-    folder = _fetch(name, revision, wanted)
-    if not (folder / "model.safetensors").is_file():
-        index = first_present(folder, INDEXES)
-        _fetch(name, folder.name, shard_names(index) if index else ["pytorch_model.bin", "adapter_model.*"])
+    if (known := _downloaded.get((name, revision))) and known.is_dir():
+        return known
+    try:
+        folder = _fetch(name, revision)
+    except LoadError:
+        raise
+    except Exception as error:  # The hub's client lets its HTTP library's own errors through.
+        raise LoadError(_explain(error, name, revision)) from error
+    _downloaded[name, folder.name] = folder
     return folder
 
 
-def _fetch(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
+def _fetch(name: str, revision: str | None) -> Path:
+    hub = HfApi()
+    cached = isinstance(try_to_load_from_cache(name, "config.json", revision=revision), str)
+    offline = cached and not _answers(hub, name, revision)
+    fetch = partial(hub.snapshot_download, name, ignore_patterns="*/*", local_files_only=offline)
+    wanted = [*SUPPORT_FILES, *INDEXES, *SIDE_HEADS, "model.safetensors", "adapter_model.safetensors"]
+    folder = Path(str(fetch(revision=revision, allow_patterns=wanted)))
+    if not (folder / "model.safetensors").is_file():
+        index = first_present(folder, INDEXES)
+        wanted = shard_names(index) if index else ["pytorch_model.bin", "adapter_model.*"]
+        fetch(revision=folder.name, allow_patterns=wanted)
+    return folder
+
+
+def _answers(hub: HfApi, name: str, revision: str | None) -> bool:
+    """A download sets no time limit, so behind a firewall that drops packets it would wait for ever."""
     try:
-        folder = snapshot_download(name, revision=revision, allow_patterns=[*patterns], ignore_patterns="*/*")
-    except Exception as error:  # The hub's client lets its HTTP library's own errors through.
-        raise LoadError(_explain(error, name, revision)) from error
-    return Path(folder)
+        hub.model_info(name, revision=revision, timeout=PATIENCE_SECONDS)
+    except Exception:
+        return False
+    return True
 
 
 def _explain(error: Exception, name: str, revision: str | None) -> str:

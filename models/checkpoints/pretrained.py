@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 from transformers import PreTrainedModel
 from transformers.utils import logging
 
+from rewardserve.models.checkpoints.hub import first_line
 from rewardserve.models.checkpoints.tensors import name_some
 from rewardserve.models.errors import LoadError
 
@@ -23,15 +25,20 @@ def load_strictly(
     model_class: Any, folder: Path, *, used_elsewhere: Collection[str] = (), **kwargs: Any
 ) -> PreTrainedModel:
     """Every weight must come from the checkpoint, and every tensor in it must have a use."""
-    with _quiet():
-        model, report = model_class.from_pretrained(
-            folder,
-            trust_remote_code=False,
-            weights_only=True,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,  # So that they are reported, and refused below by name.
-            **{key: value for key, value in kwargs.items() if value is not None},
-        )
+    try:
+        with _quiet():
+            model, report = model_class.from_pretrained(
+                folder,
+                trust_remote_code=False,
+                weights_only=True,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # So that they are reported, and refused below by name.
+                **{key: value for key, value in kwargs.items() if value is not None},
+            )
+    except torch.OutOfMemoryError:
+        raise  # The engine knows what to advise.
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
+        raise LoadError(f"the weights in {folder} cannot be loaded: {first_line(error)}") from error
     unused = {name for name in report["unexpected_keys"] if not LEFTOVERS.search(name)}
     faults = {
         "lacks weights, which would be left random": report["missing_keys"],

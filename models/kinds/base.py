@@ -95,6 +95,7 @@ class Kind(ABC, Generic[Own, Plan]):
         return {"kind": self.name, "settings": asdict(cast(Any, self.own)), "notes": []}
 
     def close(self) -> None:
+        self.resources.built.pop(self.settings.name, None)
         while self.backbones:
             self.resources.release(self.backbones.pop())
 

@@ -8,7 +8,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from huggingface_hub import snapshot_download
+from huggingface_hub import HfApi, constants
 
 from rewardserve.models import LoadError, load
 from rewardserve.models.checkpoints import hub as hub_module
@@ -22,6 +22,8 @@ FIRST, SECOND = "a" * 40, "b" * 40
 class HubHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, parts = self.server, self.path.partition("?")[0].split("/")
+        if hub.down == "silent":
+            return hub.stopping.wait()
         if hub.down:
             return self.reply(503)
         if "tiny" not in parts:
@@ -61,10 +63,14 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), HubHandler) as server:
         server.commits = {FIRST: save_classifier(tmp_path / "first")}
         server.main, server.down, server.fetched = FIRST, False, set()
-        where = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path / "cache"}
-        monkeypatch.setattr(hub_module, "snapshot_download", partial(snapshot_download, token=False, **where))
+        server.stopping = threading.Event()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(hub_module, "HfApi", partial(HfApi, endpoint=endpoint, token=False))
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(hub_module, "_downloaded", {})
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
+        server.stopping.set()
         server.shutdown()
 
 
@@ -82,15 +88,20 @@ def test_only_what_scoring_needs_is_downloaded(hub):
 
 def test_a_replica_keeps_the_commit_that_was_prepared(hub, tmp_path):
     settings = prepared()
+    hub_module._downloaded.clear()  # A replica is another process.
     hub.commits[SECOND], hub.main = save_classifier(tmp_path / "second", seed=1), SECOND
     with build(settings) as replica, load(hub.commits[FIRST]) as local, load("acme/tiny") as latest:
         assert replica.fingerprint == local.fingerprint != latest.fingerprint
 
 
-def test_a_cached_model_starts_while_the_hub_is_down(hub):
+@pytest.mark.parametrize("how", ["failing", "silent"])
+def test_a_cached_model_starts_while_the_hub_is_down(hub, monkeypatch, how):
     online = prepared()
-    hub.down = True
-    assert prepared() == online
+    hub.down = how
+    monkeypatch.setattr(hub_module, "PATIENCE_SECONDS", 0.2)
+    hub_module._downloaded.clear()
+    assert prepared(revision=FIRST) == prepared() == online
+    hub.down = "failing"
     with pytest.raises(LoadError, match="not a folder or a fully cached model"):
         prepared("acme/other")
 
