@@ -1,0 +1,39 @@
+MODEL ?= demo
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+# The three source folders under their import name, for tools that run without an install.
+LINKS := $(addprefix .links/rewardserve/,clients models serve)
+
+.PHONY: run setup test lint test-gpu bench-gpu
+
+run: $(INSTALLED)
+	exec $(BIN)/rewardserve serve "$(MODEL)" --example $(ARGS)
+
+setup: $(INSTALLED)
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(INSTALLED) $(LINKS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	MYPYPATH=.links $(BIN)/mypy -p rewardserve
+
+# These two install nothing. They use the torch and transformers that $(PYTHON) already has.
+test-gpu: $(LINKS)
+	PYTHONPATH=.links$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest tests/gpu $(ARGS)
+
+bench-gpu: $(LINKS)
+	PYTHONPATH=.links$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m benchmarks.engine $(ARGS)
+
+$(INSTALLED): pyproject.toml scripts/setup.sh
+	scripts/setup.sh "$(PYTHON)" "$(VENV)"
+	@touch $@
+
+.links/rewardserve/%:
+	@mkdir -p $(@D)
+	@ln -sfn ../../$* $@
