@@ -1,0 +1,80 @@
+"""Runs a server on loopback, watches its memory, and leaves none of its processes behind."""
+
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+START_SECONDS = 900
+STOP_SECONDS = 20
+SAMPLE_SECONDS = 0.5
+
+
+class BenchmarkError(Exception):
+    """A system could not be measured."""
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return int(listener.getsockname()[1])
+
+
+class ServerProcess:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
+        self.peak_bytes = 0
+        """The largest sampled sum of the resident memory of the server and its descendants."""
+        self._log = log
+        self._started = time.perf_counter()
+        with log.open("w") as output:
+            self._process = subprocess.Popen(
+                command, env={**os.environ, **environment}, stdout=output, stderr=subprocess.STDOUT
+            )
+        self._root = psutil.Process(self._process.pid)
+        self._family = {self._root}
+        self._stopping = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    def wait_until_ready(self, http: httpx.Client, path: str) -> float:
+        """Returns the seconds since the launch."""
+        while time.perf_counter() - self._started < START_SECONDS:
+            if (status := self._process.poll()) is not None:
+                raise BenchmarkError(f"the server exited with status {status}; see {self._log}")
+            with suppress(httpx.TransportError):
+                if http.get(path, timeout=5).is_success:
+                    return time.perf_counter() - self._started
+            time.sleep(0.2)
+        raise BenchmarkError(f"the server was not ready after {START_SECONDS} s; see {self._log}")
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._watcher.join()
+        self._sample()
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(STOP_SECONDS)
+        for member in self._family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        self._process.wait()
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(SAMPLE_SECONDS):
+            self._sample()
+
+    def _sample(self) -> None:
+        with suppress(psutil.NoSuchProcess):
+            self._family.update(self._root.children(recursive=True))
+        resident = 0
+        for member in self._family:
+            with suppress(psutil.NoSuchProcess):
+                resident += member.memory_info().rss if member.is_running() else 0
+        self.peak_bytes = max(self.peak_bytes, resident)
