@@ -40,8 +40,8 @@ def _widest_that_fits(layout: Layout, engine: EngineSettings) -> EngineSettings:
     if 2 * weights * _ROOM_TO_WORK <= free:
         return replace(engine, dtype="bfloat16")
     raise LoadError(
-        f"the unquantized reference needs about {2 * weights * _ROOM_TO_WORK / 1e9:.1f} GB, and {engine.device} "
-        f"has {free / 1e9:.1f} GB free; choose another place for it with --reference-device"
+        f"the unquantized reference needs about {2 * weights * _ROOM_TO_WORK / 1e9:.1f} GB, and "
+        f"{engine.device} has {free / 1e9:.1f} GB free; choose another place with --reference-device"
     )
 
 

@@ -1,4 +1,4 @@
-"""Built-in rows for `check`: model-written, unlabelled, and with close rivals, whose order is easy to upset."""
+"""Built-in rows for `check`: model-written, unlabelled, with close rivals that are easy to reorder."""
 
 from rewardserve.models.quality.rows import Example, examples_of
 
@@ -89,7 +89,7 @@ _GROUPS: list[tuple[object, list[str]]] = [
         "Give three tips for sleeping better, as a list.",
         [
             "1. Get up at the same time each day.\n2. Keep the room dark and cool.\n3. Avoid late coffee.",
-            "- **Routine:** keep regular hours.\n- **Light:** dim it in the evening.\n- **Caffeine:** stop at noon.",
+            "- **Routine:** keep regular hours.\n- **Light:** dim it at dusk.\n- **Caffeine:** stop at noon.",
             "Keep regular hours, and sleep in a dark room.",
             "Sleep better. Sleep better. Sleep better. Sleep better. Sleep better. Sleep better.",
         ],

@@ -12,6 +12,8 @@ from typing import Any
 from rewardserve.models.errors import RewardError, ScoringError
 from rewardserve.models.quality.rows import DataError, Example
 
+Fields = Mapping[str, Any]
+
 _WARM_UP = [{"prompt": "Are you ready?", "response": response} for response in ("Yes.", "In a moment.")]
 _ERRORS_SHOWN = 5
 
@@ -28,12 +30,12 @@ class Trial:
     """GPU memory if the model ran on one, or else the process's resident memory. Unknown for a server."""
 
 
-def run(score: Callable[[list[Any]], Any], examples: Sequence[Example], description: str) -> Trial:
+def run(score: Callable[..., Any], examples: Sequence[Example], options: Fields, description: str) -> Trial:
     """`score` is a model's or a client's."""
-    score(_WARM_UP)
+    score(_WARM_UP, **{**options, "on_error": None})
     start = time.perf_counter()
     try:
-        result = score([example.pair for example in examples])
+        result = score([example.pair for example in examples], **options)
     except ScoringError as error:
         raise failed_examples(examples, {at: str(item) for at, item in error.items.items()}) from None
     seconds = time.perf_counter() - start
@@ -47,28 +49,30 @@ def failed_examples(examples: Sequence[Example], messages: Mapping[int, str]) ->
     return DataError("\n".join(lines[:_ERRORS_SHOWN] + more))
 
 
-def run_in_own_process(settings: Mapping[str, Any], examples: Sequence[Example], *, plain: bool) -> Trial:
+def run_in_own_process(
+    settings: Fields, examples: Sequence[Example], options: Fields, *, plain: bool
+) -> Trial:
     """So that the peak of memory is this model's alone, and all of it is free for the next."""
     try:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            return process.submit(run_here, settings, examples, plain=plain).result()
+            return process.submit(run_here, settings, examples, options, plain=plain).result()
     except BrokenProcessPool:
         side = "the plain reference" if plain else "the model"
         raise RewardError(f"the process that ran {side} died, most likely for lack of memory") from None
 
 
-def run_here(settings: Mapping[str, Any], examples: Sequence[Example], *, plain: bool) -> Trial:
+def run_here(settings: Fields, examples: Sequence[Example], options: Fields, *, plain: bool) -> Trial:
     # Deferred, so that the process which only compares the scores never imports torch.
     from rewardserve.models.loading import load
     from rewardserve.models.quality.plain import load_plain
 
     with load_plain(settings) if plain else load(**settings) as model:
         engine = model.describe()["engine"]
-        trial = run(model.score, examples, describe_engine(engine))
+        trial = run(model.score, examples, options, describe(engine))
     return replace(trial, peak_bytes=_peak_bytes(engine["device"]))
 
 
-def describe_engine(engine: Mapping[str, Any]) -> str:
+def describe(engine: Fields) -> str:
     quantization = "" if engine["quantization"] == "none" else f" with {engine['quantization']}"
     path = "plain transformers, one at a time" if engine["path"] == "plain" else f"{engine['path']} path"
     return f"{engine['dtype']}{quantization} on {engine['device']}, {path}"

@@ -1,0 +1,167 @@
+"""Measure what a dtype, a quantization or a running server does to the scores."""
+
+import json
+import math
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+from rewardserve.models.engine.settings import DType
+from rewardserve.models.errors import RewardError
+from rewardserve.models.options import Truncation
+from rewardserve.models.quality import trial
+from rewardserve.models.quality.check import Agreement, Tolerance, compare
+from rewardserve.models.quality.rows import Example, read_examples
+from rewardserve.models.quality.samples import built_in_examples
+from rewardserve.models.quality.trial import Trial
+from rewardserve.serve.flags import add_model_flags, catalog_from
+
+OUT_OF_TOLERANCE = 3
+_REPORT_VERSION = 1
+_UNDER_TEST = ("dtype", "quantization", "deterministic", "max_batch_tokens", "prefix_cache_mb")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_model_flags(parser)
+    add = parser.add_argument
+    add("file", nargs="?", metavar="FILE", help="JSON Lines to score (default: built-in samples)")
+    add("--rows", type=_within(int, 1, math.inf), metavar="N", help="read only the first N rows of FILE")
+    add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
+    add("--url", help="check this running server; MODEL is then loaded only as the reference")
+    add("--name", help="which model, where the server or the settings file has several")
+    add("--api-key", help="for the server [REWARDSERVE_API_KEY]")
+    add("--reference-dtype", choices=get_args(DType)[1:], help="default: float32 if it fits, else bfloat16")
+    add("--reference-device", metavar="DEVICE", help="default: as --device")
+    add("--max-error", type=_within(float, 0, math.inf), metavar="X", help="fail if a score is further off")
+    add("--min-rank-correlation", type=_within(float, -1, 1), metavar="X", help="fail if it is lower")
+    add("--max-winners-changed", type=_within(float, 0, 1), metavar="SHARE", help="fail if more change")
+    add("--json", action="store_true", help="print the report as JSON")
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.config and not arguments.file:  # With no MODEL before it, FILE was taken for one.
+        arguments.model, arguments.file = None, arguments.model
+    settings = _chosen_model(arguments)
+    examples = read_examples(Path(arguments.file), arguments.rows) if arguments.file else built_in_examples()
+    options = {"on_error": "fail"} | ({"truncation": arguments.truncation} if arguments.truncation else {})
+
+    _progress(f"Scoring {len(examples)} pairs...")
+    if arguments.url:
+        candidate = _on_server(arguments, examples, options)
+    else:
+        candidate = trial.run_in_own_process(settings, examples, options, plain=False)
+    _progress("Scoring them again with plain transformers...")
+    reference = trial.run_in_own_process(_plain_settings(settings, arguments), examples, options, plain=True)
+
+    agreement = compare(examples, candidate.scores, reference.scores)
+    tolerance = Tolerance(arguments.max_error, arguments.min_rank_correlation, arguments.max_winners_changed)
+    print((_as_json if arguments.json else _as_text)(candidate, reference, agreement, tolerance))
+    return OUT_OF_TOLERANCE if tolerance.breaches(agreement) else 0
+
+
+def _chosen_model(arguments: Namespace) -> Mapping[str, Any]:
+    catalog = catalog_from(arguments)
+    name = arguments.name or catalog.default
+    if len(catalog.models) == 1 and (arguments.url or not arguments.name):
+        return catalog.models[0]
+    by_name = {str(model.get("name", model.get("path"))): model for model in catalog.models}
+    if name not in by_name:
+        raise RewardError(f"--name must be one of {', '.join(by_name)}")
+    return by_name[name]
+
+
+def _plain_settings(settings: Mapping[str, Any], arguments: Namespace) -> dict[str, Any]:
+    plain = {key: value for key, value in settings.items() if key not in _UNDER_TEST}
+    if arguments.reference_device:
+        plain["device"] = arguments.reference_device
+    if arguments.reference_device == "cpu":
+        plain.pop("gpus", None)
+    return {**plain, "dtype": arguments.reference_dtype}
+
+
+def _on_server(arguments: Namespace, examples: Sequence[Example], options: Mapping[str, Any]) -> Trial:
+    from rewardserve.clients import APIError, ClientError, RewardClient
+
+    if unused := [key for key in _UNDER_TEST if getattr(arguments, key) is not None]:
+        _progress(f"With --url the server's own settings apply, and these are not used: {', '.join(unused)}")
+    named = {**options, "model": arguments.name} if arguments.name else options
+    try:
+        with RewardClient(arguments.url, api_key=arguments.api_key) as client:
+            served = client.models()
+            name = arguments.name or served.default or served.models[0].name
+            engine = next(
+                (getattr(each, "engine", None) for each in served.models if each.name == name), None
+            )
+            description = f"{name} at {arguments.url}" + (f", {trial.describe(engine)}" if engine else "")
+            return trial.run(client.score, examples, named, description)
+    except (ClientError, ValueError) as error:
+        if isinstance(error, APIError) and error.items:
+            raise trial.failed_examples(
+                examples, {item.index: item.message for item in error.items}
+            ) from None
+        raise RewardError(f"the server cannot be checked: {error}") from error
+
+
+def _as_json(candidate: Trial, reference: Trial, agreement: Agreement, tolerance: Tolerance) -> str:
+    report = {
+        "version": _REPORT_VERSION,
+        "agreement": asdict(agreement),
+        "tolerance": asdict(tolerance),
+        "breaches": tolerance.breaches(agreement),
+        "candidate": asdict(candidate),
+        "reference": asdict(reference),
+    }
+    return json.dumps(report, indent=2)
+
+
+def _as_text(candidate: Trial, reference: Trial, found: Agreement, tolerance: Tolerance) -> str:
+    speed, plain_speed = (each.tokens / each.seconds for each in (candidate, reference))
+    correlation = "none" if found.rank_correlation is None else f"{found.rank_correlation:.4f}"
+    rows = {
+        "Checked": candidate.description,
+        "Reference": reference.description,
+        "Pairs": f"{found.pairs}, of {candidate.tokens:,} tokens ({candidate.computed_tokens:,} computed)",
+        "Mean error": f"{found.mean_error:.2g} (the scores' standard deviation is {found.reference_std:.2g})",
+        "Largest error": f"{found.max_error:.2g} ({found.max_error_at})",
+        "Rank correlation": correlation,
+        "Winners changed": _winners(found),
+        "Tokens a second": f"{speed:,.0f} against {plain_speed:,.0f} ({speed / plain_speed:.2f}x)",
+        "Peak memory": f"{_memory(candidate)} against {_memory(reference)}",
+    }
+    if candidate.tokens != reference.tokens:
+        rows["Warning"] = f"the reference read {reference.tokens:,} tokens: its template or limits differ"
+    return "\n".join([*(f"{name:<18}{value}" for name, value in rows.items()), _verdict(found, tolerance)])
+
+
+def _winners(found: Agreement) -> str:
+    if (share := found.winners_changed) is None:
+        return "no prompt has several responses"
+    return f"{share:.1%} ({round(share * found.contests)} of {found.contests} prompts)"
+
+
+def _memory(side: Trial) -> str:
+    return f"{side.peak_bytes / 1e6:,.0f} MB" if side.peak_bytes else "unknown"
+
+
+def _verdict(agreement: Agreement, tolerance: Tolerance) -> str:
+    if tolerance == Tolerance():
+        return "No tolerance was given, so this is neither a pass nor a failure (see --max-error)."
+    breaches = tolerance.breaches(agreement)
+    return f"FAILED: {'; '.join(breaches)}." if breaches else "PASSED"
+
+
+def _within(kind: type[float], least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not (least <= (value := kind(text)) <= most and math.isfinite(value)):
+            wanted = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise ArgumentTypeError(f"must be {wanted}, not {text}")
+        return value
+
+    return number
+
+
+def _progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

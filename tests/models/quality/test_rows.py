@@ -1,0 +1,92 @@
+import json
+
+import pytest
+
+from rewardserve.models.quality.rows import DataError, read_examples
+
+QUESTION = {"role": "user", "content": "Q"}
+GOOD = {"prompt": "Q", "response": "a"}
+
+
+def answer(text):
+    return {"role": "assistant", "content": text}
+
+
+def write(folder, *rows):
+    path = folder / "rows.jsonl"
+    path.write_text("".join(f"{row if isinstance(row, str) else json.dumps(row)}\n" for row in rows))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("row", "pairs"),
+    [
+        ({**GOOD, "source": "ignored", "chosen": None}, [GOOD]),
+        ({"prompt": "Q", "responses": ["a", ""]}, [GOOD, {"prompt": "Q", "response": ""}]),
+        ({"prompt": "Q", "rejected": "b", "chosen": "a"}, [GOOD, {"prompt": "Q", "response": "b"}]),
+        ({"messages": [QUESTION, answer("a")]}, [{"messages": [QUESTION, answer("a")]}]),
+        ({"messages": [QUESTION], "responses": ["a"]}, [{"prompt": [QUESTION], "response": "a"}]),
+        (
+            {"prompt": "Q", "chosen": [QUESTION, answer("a")], "rejected": [QUESTION, answer("b")]},
+            [{"messages": [QUESTION, answer("a")]}, {"messages": [QUESTION, answer("b")]}],
+        ),
+        ({**GOOD, "tools": [{"name": "add"}]}, [{**GOOD, "tools": [{"name": "add"}]}]),
+    ],
+)
+def test_each_form_of_row(tmp_path, row, pairs):
+    assert [example.pair for example in read_examples(write(tmp_path, row))] == pairs
+
+
+def test_responses_to_one_prompt_are_rivals_across_rows_and_forms(tmp_path):
+    path = write(tmp_path, GOOD, {"prompt": "other", "response": "a"}, {"messages": [QUESTION, answer("b")]})
+    first, other, third = read_examples(path)
+    assert first.group == third.group != other.group
+
+
+def test_a_file_saved_on_windows(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    row = '{"prompt": "caf\u00e9\u2028?", "response": "a"}'
+    path.write_bytes(f"\ufeff{row}\r\n\r\n{row}".encode())
+    examples = read_examples(path)
+    assert [example.pair["prompt"] for example in examples] == ["caf\u00e9\u2028?"] * 2
+    assert examples[1].where == f"{path}, line 3, response"
+
+
+def test_rows_past_the_limit_are_not_read(tmp_path):
+    assert len(read_examples(write(tmp_path, GOOD, "", GOOD, "broken"), max_rows=2)) == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ('{"prompt": "Q"', "is not JSON"),
+        ([GOOD], "one JSON object"),
+        ({"prompt": "Q", "answer": "a"}, "This one has prompt, answer"),
+        ({"prompt": "Q", "chosen": "a"}, "This one has prompt, chosen"),
+        ({**GOOD, "responses": ["b"]}, "This one has prompt, response, responses"),
+        ({"chosen": "a", "rejected": "b"}, "prompt is missing"),
+        ({"prompt": "Q", "responses": "ab"}, "responses must be a list"),
+        ({"prompt": "Q", "responses": []}, "responses must be a list"),
+        ({"prompt": "Q", "responses": ["a", 4]}, "responses[1]: response must be a string"),
+        ({"messages": [QUESTION]}, "must end with an assistant message"),
+        ({**GOOD, "messages": [QUESTION]}, "both prompt and messages"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, row, cause):
+    path = write(tmp_path, GOOD, row)
+    with pytest.raises(DataError) as raised:
+        read_examples(path)
+    assert str(raised.value).startswith(f"{path}, line 2")
+    assert cause in str(raised.value)
+
+
+def test_an_unusable_file_is_named(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    with pytest.raises(DataError, match=r"rows\.jsonl cannot be read"):
+        read_examples(path)
+    path.write_text("\n")
+    with pytest.raises(DataError, match=r"rows\.jsonl has no rows"):
+        read_examples(path)
+    path.write_text(json.dumps(GOOD), encoding="utf-16")
+    with pytest.raises(DataError, match="line 1 is not UTF-8"):
+        read_examples(path)
