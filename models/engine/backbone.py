@@ -31,7 +31,9 @@ class Backbone:
         try:
             path = open_path(load_model, config, settings, max_length, whole_classifier, notes)
         except torch.OutOfMemoryError:
-            raise LoadError("the model does not fit in the GPU's memory: quantize it, or use more GPUs") from None
+            raise LoadError(
+                "the model does not fit in the GPU's memory: quantize it, or use more GPUs"
+            ) from None
         self.output_device = path.output_device
         self.info = EngineInfo(
             device=settings.device,

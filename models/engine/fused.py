@@ -91,11 +91,15 @@ def _norm(module: Any) -> Norm:
 def _fuse(layer: Any, config: Any, projector: Projector) -> _Layer:
     attention, mlp = layer.self_attn, layer.mlp
     # Qwen sets its window layer by layer, and Mistral once in the config.
-    window = config.sliding_window if config.model_type == "mistral" else vars(attention).get("sliding_window")
+    window = (
+        config.sliding_window if config.model_type == "mistral" else vars(attention).get("sliding_window")
+    )
     return _Layer(
         attention_norm=_norm(layer.input_layernorm),
         query_key_value=projector.join([attention.q_proj, attention.k_proj, attention.v_proj]),
-        head_norms=(_norm(attention.q_norm), _norm(attention.k_norm)) if hasattr(attention, "q_norm") else None,
+        head_norms=(_norm(attention.q_norm), _norm(attention.k_norm))
+        if hasattr(attention, "q_norm")
+        else None,
         rule=AttentionRule(attention.scaling, window or 0),
         attention_out=projector.join([attention.o_proj]),
         mlp_norm=_norm(layer.post_attention_layernorm),

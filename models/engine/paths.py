@@ -69,7 +69,9 @@ def _obstacle_to_packing(config: Any) -> str | None:
     return None
 
 
-def _checked_tree_path(model: Any, settings: EngineSettings, max_length: int, notes: list[str]) -> Path | None:
+def _checked_tree_path(
+    model: Any, settings: EngineSettings, max_length: int, notes: list[str]
+) -> Path | None:
     check = SelfCheck(model, settings, max_length)
     try:
         path = _tree_path(model, settings, notes)
@@ -89,9 +91,13 @@ def _checked_tree_path(model: Any, settings: EngineSettings, max_length: int, no
 def _tree_path(model: Any, settings: EngineSettings, notes: list[str]) -> Path:
     dtype, shape = getattr(torch, settings.dtype), HeadShape.of(model)
     devices = [layer.input_layernorm.weight.device for layer in model.layers]
-    kernels = {d.type: choose_kernels(d, dtype, shape.width, notes) for d in {d.type: d for d in devices}.values()}
+    kernels = {
+        d.type: choose_kernels(d, dtype, shape.width, notes) for d in {d.type: d for d in devices}.values()
+    }
     budget = hardware.batch_tokens(settings, model.config)
-    slots = hardware.cached_tokens(settings, 2 * shape.key_heads * shape.width * dtype.itemsize * len(devices))
+    slots = hardware.cached_tokens(
+        settings, 2 * shape.key_heads * shape.width * dtype.itemsize * len(devices)
+    )
     attention = TreeAttention(shape, devices, kernels, dtype, slots)
     projector = Projector(settings, kernels)
     described = {"layers": kernels[devices[0].type].name, "products": projector.name}

@@ -189,7 +189,9 @@ class Scheduler:
             return
         self._account_for(flight)
         non_finite: _Batch = []
-        for (job, index), output, computed in zip(flight.batch, outputs, flight.started.computed, strict=True):
+        for (job, index), output, computed in zip(
+            flight.batch, outputs, flight.started.computed, strict=True
+        ):
             if np.isfinite(output).all():
                 job.answer(index, output, computed)
             else:

@@ -1,47 +1,57 @@
 """Compares a fast path with plain transformers before it serves anything."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 from rewardserve.models.engine.reads import Read
 from rewardserve.models.engine.scheduler import Runner
 from rewardserve.models.engine.settings import EngineSettings
 
 _STEM, _BRANCH = 20, 6
+_LOOSEST = 0.8  # unrelated states are about 1.4 apart
 
 
 class SelfCheck:
-    """Two passes over three sequences with a common stem: one shares it in the tree, one through the cache."""
+    """Two passes over three sequences with one stem, shared first in the tree and then through the cache."""
 
-    def __init__(self, model: PreTrainedModel, settings: EngineSettings, max_length: int) -> None:
+    def __init__(self, model: Any, settings: EngineSettings, max_length: int) -> None:
         ids = np.random.default_rng(0).integers(model.config.vocab_size, size=_STEM + 3 * _BRANCH)
         sequences = [np.append(ids[:_STEM], branch)[:max_length] for branch in np.split(ids[_STEM:], 3)]
         self._reads = [Read(ids, range(max(len(ids) - _BRANCH, 0), len(ids))) for ids in sequences]
-        self._expected = np.concatenate([_plain_states(model, read) for read in self._reads])
-        self.tolerance = _tolerance(settings)
+        self._expected = self._plain_states(model)
+        self.tolerance = 1e-3 if settings.dtype == "float32" else 0.1
+        if settings.quantization in ("int8", "fp8"):
+            self.tolerance = min(0.1 + 1.5 * self._drift(model), _LOOSEST)
 
     def error_of(self, runner: Runner) -> float:
-        """The mean relative distance between the runner's final states and the plain ones."""
-        passes: list[Sequence[Read]] = [self._reads[:2], self._reads[2:]]
+        passes = (self._reads[:2], self._reads[2:])
         states = np.concatenate([output for reads in passes for output in runner.start(reads).outputs()])
         runner.recover()
-        distances = np.linalg.norm(states - self._expected, axis=1) / np.linalg.norm(self._expected, axis=1)
-        return float(distances.mean())
+        return self._distance(states)
 
+    def _distance(self, states: np.ndarray) -> float:
+        distances = np.linalg.norm(states - self._expected, axis=1)
+        return float((distances / np.linalg.norm(self._expected, axis=1)).mean())
 
-@torch.inference_mode()
-def _plain_states(model: PreTrainedModel, read: Read) -> np.ndarray:
-    ids = torch.from_numpy(read.token_ids).long().to(model.device)
-    states: Tensor = model(input_ids=ids[None], use_cache=False).last_hidden_state[0]
-    return states.float().cpu().numpy()[read.positions]
+    @torch.inference_mode()
+    def _plain_states(self, model: Any) -> np.ndarray:
+        """One batch, as the sequences are equally long."""
+        ids = torch.from_numpy(np.stack([read.token_ids for read in self._reads])).long().to(model.device)
+        states = model(input_ids=ids, use_cache=False).last_hidden_state.float().cpu().numpy()
+        return np.concatenate(states[:, self._reads[0].positions])
 
+    def _drift(self, model: Any) -> float:
+        """How far the plain path moves from itself when its embeddings change in their last bit.
 
-def _tolerance(settings: EngineSettings) -> float:
-    """Where activations are rounded, two right answers differ by about as much as the rounding does."""
-    if settings.quantization in ("int8", "fp8"):
-        return 0.3
-    return 1e-3 if settings.dtype == "float32" else 0.1
+        Eight-bit activations magnify any such change, layer by layer, so two right paths differ this much.
+        """
+
+        def nudge(_module: Any, _ids: Any, rows: Tensor) -> Tensor:
+            signs = torch.randint(2, rows.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
+            return (rows * (1 + signs.to(rows.device) * 2**-7)).to(rows.dtype)
+
+        with model.get_input_embeddings().register_forward_hook(nudge):
+            return self._distance(self._plain_states(model))

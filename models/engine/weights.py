@@ -54,4 +54,6 @@ def _check_quantized(model: PreTrainedModel, settings: EngineSettings) -> None:
     if not quantized:
         raise LoadError(f"this model has no layer that {settings.quantization} can quantize")
     if heads := [name for name in quantized if _is_head(model, name)]:
-        raise LoadError(f"{settings.quantization} would quantize the head ({', '.join(heads)}); load it without")
+        raise LoadError(
+            f"{settings.quantization} would quantize the head ({', '.join(heads)}); load it without"
+        )

@@ -36,11 +36,16 @@ def check_attention(kernels, device, dtype, rule, shape=HeadShape(6, 2, 32), lon
         pack = plan_pack(reads, cache)
         placed = attention.place(pack)
         rows = by_token[pack.token_ids].to(device)
-        queries, keys_values = rows[:, : shape.query_heads], rows[:, shape.query_heads :].unflatten(1, (2, -1))
+        queries, keys_values = (
+            rows[:, : shape.query_heads],
+            rows[:, shape.query_heads :].unflatten(1, (2, -1)),
+        )
         expected = torch.cat([_attention(by_token[r.token_ids], shape, rule)[r.positions] for r in reads])
         everywhere = attention.attend(0, queries, keys_values, placed, rule)
         assert_close(everywhere[pack.read_rows][pack.outputs], expected, dtype)
-        where_read = attention.attend(0, queries[pack.read_rows], keys_values, placed, rule, read_rows_only=True)
+        where_read = attention.attend(
+            0, queries[pack.read_rows], keys_values, placed, rule, read_rows_only=True
+        )
         assert_close(where_read[pack.outputs], expected, dtype)
     assert pack.cached_tokens > 0
 

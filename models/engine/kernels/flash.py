@@ -38,7 +38,9 @@ class FlashKernels(Kernels):
             pieces.append(self._attend_run(queries[rows].contiguous(), paths, spans, rule))
         return torch.cat(pieces)
 
-    def _attend_run(self, queries: Tensor, paths: Tensor, spans: Sequence[Span], rule: AttentionRule) -> Tensor:
+    def _attend_run(
+        self, queries: Tensor, paths: Tensor, spans: Sequence[Span], rule: AttentionRule
+    ) -> Tensor:
         if not self._shares_key_heads:
             paths = paths.repeat_interleave(queries.shape[1] // paths.shape[2], dim=2)
         counts = np.array([(0, 0), *((span.queries, span.position + span.queries) for span in spans)])

@@ -29,12 +29,9 @@ class Tiling(NamedTuple):
     stages: int
 
 
-def _tiling_for(device: torch.device, dtype: torch.dtype, head_width: int) -> Tiling:
-    """Wide elements and cards with little shared memory need smaller tiles."""
-    if dtype == torch.float32 or head_width > 128:
-        return Tiling(32, 32, 4, 1)
-    roomy = device.type == "cuda" and torch.cuda.get_device_capability(device) in ((8, 0), (9, 0), (10, 0))
-    return Tiling(128, 64, 8, 3) if roomy else Tiling(64, 32, 4, 2)
+def _tiling_for(dtype: torch.dtype, head_width: int) -> Tiling:
+    """Small tiles suit the short branches of a tree. Wide rows leave no shared memory for prefetching."""
+    return Tiling(32, 32, 4, 1) if dtype == torch.float32 or head_width > 128 else Tiling(64, 32, 4, 3)
 
 
 class TritonKernels(Kernels):
@@ -43,7 +40,7 @@ class TritonKernels(Kernels):
 
     def __init__(self, device: torch.device, dtype: torch.dtype, head_width: int) -> None:
         """Runs one kernel, so that a machine on which Triton cannot compile fails here."""
-        self.tiling = _tiling_for(device, dtype, head_width)
+        self.tiling = _tiling_for(dtype, head_width)
         with torch.cuda.device(device if device.type == "cuda" else -1):
             self.gate(torch.zeros(1, 32, dtype=dtype, device=device), dtype)
 

@@ -104,7 +104,10 @@ def _absorb(
         if WIDTH == BLOCK:
             keys, values = tl.load(places), tl.load(places + VALUES)
         else:
-            keys, values = tl.load(places, element < WIDTH, 0.0), tl.load(places + VALUES, element < WIDTH, 0.0)
+            keys, values = (
+                tl.load(places, element < WIDTH, 0.0),
+                tl.load(places + VALUES, element < WIDTH, 0.0),
+            )
 
         logits = tl.dot(queries, tl.trans(keys), input_precision="ieee")
         if SOFTCAP > 0:
@@ -112,7 +115,9 @@ def _absorb(
         else:
             logits *= scale * LOG2_E
         if not WHOLE_BLOCKS:
-            logits = tl.where(key_positions[None, :] <= tl.minimum(positions, end - 1)[:, None], logits, HIDDEN)
+            logits = tl.where(
+                key_positions[None, :] <= tl.minimum(positions, end - 1)[:, None], logits, HIDDEN
+            )
         if WINDOW > 0:
             logits = tl.where(key_positions[None, :] > positions[:, None] - WINDOW, logits, HIDDEN)
 

@@ -23,7 +23,9 @@ from tests.support.decoders import (
 
 def assert_matches_plain(backbone, model, reads):
     readings = read(backbone, reads)
-    np.testing.assert_allclose(np.concatenate(readings.outputs), plain_states(model, reads), atol=1e-4, rtol=0)
+    np.testing.assert_allclose(
+        np.concatenate(readings.outputs), plain_states(model, reads), atol=1e-4, rtol=0
+    )
     return readings
 
 
@@ -44,7 +46,12 @@ def test_every_packed_family_is_tested_above():
     assert {model_type for model_type, _, _ in VARIANTS.values()} == set(paths.PACKED_FAMILIES)
 
 
-LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.0] * 16,
+    "long_factor": [4.0] * 16,
+}
 
 
 @pytest.mark.parametrize(
@@ -99,7 +106,9 @@ def test_identical_inputs_are_computed_once(model_type):
 
 def test_heads_get_their_own_rows_and_the_following_ids():
     backbone, ids = backbone_of(variant("llama")), [5, 6, 7]
-    following, states = read(backbone, [Read(ids, [2, 0], lambda _, ids: ids[:, None]), Read(ids, [1])]).outputs
+    following, states = read(
+        backbone, [Read(ids, [2, 0], lambda _, ids: ids[:, None]), Read(ids, [1])]
+    ).outputs
     assert following.tolist() == [[-1], [6]]
     assert states.shape == (1, 192)
 

@@ -14,7 +14,9 @@ def run_symbolically(pack, store):
 
     def seen_by(span, query):
         path = pack.paths[span.path : span.path + span.position + query + 1].tolist()
-        ancestors = [store[slot] for slot in path[: span.cached]] + [histories[r] for r in path[span.cached : -1]]
+        ancestors = [store[slot] for slot in path[: span.cached]] + [
+            histories[r] for r in path[span.cached : -1]
+        ]
         history = (*(ancestor[-1] for ancestor in ancestors), int(pack.token_ids[path[-1]]))
         assert all(ancestor == history[: place + 1] for place, ancestor in enumerate(ancestors))
         assert pack.positions[path[-1]] == len(ancestors)

@@ -1,0 +1,205 @@
+"""The engine on a GPU beside plain transformers, on random weights. Needs only torch and transformers."""
+
+import argparse
+import asyncio
+import gc
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AutoModel
+
+from benchmarks.serving import limit, workloads
+from benchmarks.shapes import SHAPES
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.engine.settings import EngineSettings
+
+TEMPLATE_TOKENS = 30
+WORKLOADS = {  # name: (shape, groups)
+    "best_of_n": (workloads.SHAPES["best_of_n"], 24),
+    "long_prompt": (workloads.SHAPES["long_prompt"], 24),
+    "multi_turn": (workloads.SHAPES["multi_turn"], 16),
+    "short": (workloads.SHAPES["short"], 1024),
+    "reasoning": (workloads.SHAPES["reasoning"], 4),
+    "16k_prompt": (workloads.Shape(None, (16384 - TEMPLATE_TOKENS,), 100, 0.25, 64), 1),
+}
+TOO_SLOW_UNSHARED = ("16k_prompt",)
+OURS = {
+    "ours": {},
+    "ours fp8": {"quantization": "fp8"},
+    "ours int8-weights": {"quantization": "int8-weights"},
+    "ours deterministic": {"deterministic": True},
+}
+PLAIN = {"transformers padded": 16, "transformers singly": 1}
+
+Scorer = Callable[[Sequence[Read]], tuple[np.ndarray, int]]
+"""Gives the scores, and how many tokens it computed."""
+
+
+@dataclass
+class Row:
+    system: str
+    start_seconds: float = 0.0
+    seconds: dict[str, float] = field(default_factory=dict)
+    computed: dict[str, int] = field(default_factory=dict)
+    one_pair_ms: float = 0.0
+    mean_error: float = 0.0
+    peak_gib: float = 0.0
+
+
+class Bench:
+    def __init__(self, shape: str) -> None:
+        self.config = SHAPES[shape]
+        generator = torch.Generator().manual_seed(0)
+        self._head = (torch.randn(self.config.hidden_size, 1, generator=generator) * 0.02).cuda()
+        self._fresh_ids = np.random.default_rng(0)
+        self.probes = self.reads("best_of_n", groups=4)
+        self._exact = self._plain_scorer(self._model().float(), 1)(self.probes)[0]
+        self.score_spread = float(self._exact.std())
+
+    def reads(self, workload: str, groups: int | None = None) -> list[Read]:
+        """The same lengths on every call, but new tokens, so that no cache has seen them."""
+        shape, usual_groups = WORKLOADS[workload]
+        lengths = np.random.default_rng(0)
+        tokens = partial(self._fresh_ids.integers, self.config.vocab_size)
+        reads = []
+        for _ in range(groups or usual_groups):
+            prompt = tokens(size=TEMPLATE_TOKENS + sum(shape.prompt_turns))
+            for length in shape.response_tokens * lengths.lognormal(0, shape.spread, shape.responses):
+                ids = np.append(prompt, tokens(size=round(length)))
+                reads.append(Read(ids, [len(ids) - 1], self._score, reusable=len(prompt)))
+        return reads
+
+    def measure(self, system: str, names: Sequence[str]) -> Row:
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        row, start = Row(system), time.perf_counter()
+        if system in PLAIN:
+            return self._fill(row, self._plain_scorer(self._model(), PLAIN[system]), start, names)
+        settings = EngineSettings(device="cuda", dtype="bfloat16", **OURS[system])  # type: ignore[arg-type]
+        backbone = Backbone(self._model, self.config, settings, max_length=32768)
+        print(*backbone.info.notes, sep="\n", end="\n" if backbone.info.notes else "")
+        try:
+            return self._fill(row, partial(_our_scores, backbone), start, names)
+        finally:
+            backbone.close()
+
+    def _fill(self, row: Row, scorer: Scorer, start: float, names: Sequence[str]) -> Row:
+        row.start_seconds = time.perf_counter() - start
+        row.mean_error = float(np.abs(scorer(self.probes)[0] - self._exact).mean())
+        shares_prefixes = row.system not in (*PLAIN, "ours deterministic")
+        for name in names:
+            if shares_prefixes:
+                runs = sorted(_timed(scorer, self.reads(name)) for _ in range(3))
+                row.seconds[name], row.computed[name] = runs[1]
+            elif name not in TOO_SLOW_UNSHARED:
+                row.seconds[name], row.computed[name] = _timed(scorer, self.reads(name))
+        pairs = [self.reads("best_of_n", groups=1)[:1] for _ in range(30)]
+        row.one_pair_ms = 1000 * statistics.median(_timed(scorer, pair)[0] for pair in pairs)
+        row.peak_gib = torch.cuda.max_memory_allocated() / 2**30
+        return row
+
+    def _model(self, **_: Any) -> Any:
+        torch.manual_seed(0)
+        with torch.device("cuda"):
+            return AutoModel.from_config(self.config, dtype=torch.bfloat16).eval()
+
+    def _score(self, states: Tensor, next_ids: Tensor) -> Tensor:
+        return states @ self._head
+
+    def _plain_scorer(self, model: Any, batch_size: int) -> Scorer:
+        @torch.inference_mode()
+        def scorer(reads: Sequence[Read]) -> tuple[np.ndarray, int]:
+            scores, computed = [], 0
+            for start in range(0, len(reads), batch_size):
+                rows = [torch.from_numpy(read.token_ids).long() for read in reads[start : start + batch_size]]
+                ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).cuda()
+                real = ids >= 0
+                states = model(ids.clamp_min(0), attention_mask=real, use_cache=False).last_hidden_state
+                scores.append(states[range(len(rows)), real.sum(1) - 1] @ self._head.to(states.dtype))
+                computed += ids.numel()
+            return torch.cat(scores).float().cpu().numpy().ravel(), computed
+
+        return scorer
+
+
+def _our_scores(backbone: Backbone, reads: Sequence[Read]) -> tuple[np.ndarray, int]:
+    readings = asyncio.run(backbone.read(reads))
+    return np.array(readings.outputs, np.float32).ravel(), readings.computed_tokens
+
+
+def _timed(scorer: Scorer, reads: Sequence[Read]) -> tuple[float, int]:
+    start = time.perf_counter()
+    computed = scorer(reads)[1]
+    return time.perf_counter() - start, computed
+
+
+def matrix_rates() -> tuple[float, float]:
+    """bfloat16 FLOP/s: in a burst, and held for two seconds, by when the card has met its power limit."""
+    a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=torch.bfloat16)
+
+    def rate(products: int) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(products):
+            a @ b.T
+        torch.cuda.synchronize()
+        return products * 2 * 8192**3 / (time.perf_counter() - start)
+
+    burst = max(rate(5) for _ in range(3))
+    return burst, rate(round(burst / 8192**3))
+
+
+def report(bench: Bench, rows: Sequence[Row], names: Sequence[str], matrix_rate: float) -> None:
+    print("\n| workload | system | input tokens/s | computed tokens/s | x padded | share of burst rate |")
+    print("|---" * 6 + "|")
+    padded = next((row.seconds for row in rows if row.system == "transformers padded"), {})
+    for name in names:
+        reads = bench.reads(name)
+        flops = limit.flops(bench.config, limit.tree_spans([read.token_ids.tolist() for read in reads]))
+        for row in rows:
+            if seconds := row.seconds.get(name):
+                ratio = f"{padded[name] / seconds:.2f}" if name in padded else ""
+                speeds = f"{sum(map(len, reads)) / seconds:,.0f} | {row.computed[name] / seconds:,.0f}"
+                print(f"| {name} | {row.system} | {speeds} | {ratio} | {flops / seconds / matrix_rate:.0%} |")
+    print(
+        f"\n| system | one pair, ms | mean error (scores spread {bench.score_spread:.2f}) | peak GiB | start, s |"
+    )
+    print("|---" * 5 + "|")
+    for row in rows:
+        figures = (
+            f"{row.one_pair_ms:.1f} | {row.mean_error:.4f} | {row.peak_gib:.1f} | {row.start_seconds:.1f}"
+        )
+        print(f"| {row.system} | {figures} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--systems", nargs="+", choices=[*OURS, *PLAIN], default=[*OURS, *PLAIN])
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs an NVIDIA GPU; on a CPU, run `python -m benchmarks.serving`")
+    if torch.cuda.get_device_capability() < (8, 9) and "ours fp8" in arguments.systems:
+        arguments.systems.remove("ours fp8")
+    burst, held = matrix_rates()
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    print(f"bfloat16 products: {burst / 1e12:.0f} TFLOP/s in a burst, {held / 1e12:.0f} held")
+    for shape in arguments.shapes:
+        print(f"\n## {shape}")
+        bench = Bench(shape)
+        rows = [bench.measure(system, arguments.workloads) for system in arguments.systems]
+        report(bench, rows, arguments.workloads, burst)
+
+
+if __name__ == "__main__":
+    main()
