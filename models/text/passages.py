@@ -1,13 +1,14 @@
 """Follows a caller's text through a chat template: where it lands, and what does not arrive."""
 
 import json
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rewardserve.models.pairs import Message
 from rewardserve.models.text.reasoning import CLOSE, OPEN, TAG
 from rewardserve.models.text.template import nonce
+
+_DIGITS = 9
 
 
 class Passage(NamedTuple):
@@ -47,12 +48,12 @@ def trace(
     Each is rendered with a mark, since a dropped "4" cannot be told from a kept one by searching.
     """
     mark = nonce()
-    marked, every = _marked(messages, lambda number: f"{mark}{number:09}")
+    marked, every = _marked(messages, lambda number: f"{mark}{number:0{_DIGITS}}")
     text = render(marked)
     arrived = set()
-    for match in re.finditer(mark + r"(\d{9})", text):
-        wanted = every[number := int(match[1])].text
-        if text.startswith(wanted, match.end()) or text.startswith(_escaped(wanted), match.end()):
+    for piece in text.split(mark)[1:]:
+        wanted = every[number := int(piece[:_DIGITS])].text
+        if piece.startswith(wanted, _DIGITS) or piece.startswith(_escaped(wanted), _DIGITS):
             arrived.add(number)
     kept = [passage for number, passage in enumerate(every) if number in arrived]
     dropped = [passage for number, passage in enumerate(every) if number not in arrived]

@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
+from jinja2 import TemplateSyntaxError
+
 from rewardserve.models.errors import ItemError, LoadError
 from rewardserve.models.pairs import Message
 from rewardserve.models.text import reasoning
@@ -15,6 +17,9 @@ from rewardserve.models.text.vocabulary import Vocabulary
 
 TODAY = datetime(2024, 7, 26)
 """What templates are told the date is. Llama 3.1 always writes this one, and 3.2 falls back on it."""
+
+_MAX_MARKUP = 100_000
+"""Each piece of markup in content costs time and memory before the input's length is known."""
 
 Tools = Sequence[dict[str, Any]]
 
@@ -53,9 +58,11 @@ class ChatTemplate:
         self._longest = max(map(len, controls), default=1)
         self._opener = any_of(control[0] for control in controls)
         punctuation = any_of(re.findall(r"[^\w\s]", "".join(control[:2] for control in controls)))
+        tag, control = reasoning.TAG.pattern, vocabulary.control_pattern.pattern
         self._any_trace = re.compile(
-            f"(?P<spared>{reasoning.TAG.pattern})|{vocabulary.control_pattern.pattern}|{punctuation.pattern}"
+            f"(?P<spared>{tag})|{control}|(?:(?!{tag}){punctuation.pattern}){{1,999}}"
         )
+        self._wants_parts = not self._writes_content(in_parts=False) and self._writes_content(in_parts=True)
 
     def render(
         self,
@@ -98,17 +105,33 @@ class ChatTemplate:
         ]
         for index in verbatim:
             masked[index]["content"] = mask.hide(reasoning.TAG, masked[index]["content"])
+        masked_tools = mask.hide(hidden, list(tools))
         try:
-            text = self._tokenizer.apply_chat_template(
-                masked,
-                tools=mask.hide(hidden, list(tools)) or None,
-                chat_template=self._sources.get("tool_use" if tools else "", self._sources["default"]),
-                tokenize=False,
-            )
+            text = self._apply(masked, masked_tools, self._wants_parts)
         except Exception as error:  # A template is a program, and can raise anything.
             reason = mask.reveal(str(error))[:500]
             raise ItemError("template_error", f"the chat template refused this input: {reason}") from None
         return mask.reveal_draft(self._vocabulary.trusted(text))
+
+    def _apply(self, messages: list[Message], tools: Tools, in_parts: bool) -> str:
+        if in_parts:
+            messages = [{**one, "content": [{"type": "text", "text": one["content"]}]} for one in messages]
+        source = self._sources.get("tool_use" if tools else "default", self._sources["default"])
+        text: str = self._tokenizer.apply_chat_template(
+            messages, tools=tools or None, chat_template=source, tokenize=False
+        )
+        return text
+
+    def _writes_content(self, in_parts: bool) -> bool:
+        """Some multimodal templates read only a list of parts, and write nothing for a string."""
+        mark = nonce()
+        sample = [{"role": "user", "content": mark}, {"role": "assistant", "content": mark}]
+        try:
+            return mark in self._apply(sample, (), in_parts)
+        except TemplateSyntaxError as error:
+            raise LoadError(f"the chat template is not valid Jinja: {error.message}") from None
+        except Exception:
+            return False
 
 
 class _Mask:
@@ -117,6 +140,7 @@ class _Mask:
     def __init__(self) -> None:
         self._nonce = ""
         self._numbers: dict[str, int] = {}
+        self._seen = 0
 
     def hide(self, pattern: re.Pattern[str] | None, value: Any) -> Any:
         if pattern is None:
@@ -146,6 +170,11 @@ class _Mask:
         return Draft.join(pieces)
 
     def _stand_in(self, match: re.Match[str]) -> str:
+        self._seen += 1
+        if self._seen > _MAX_MARKUP:
+            raise ItemError(
+                "too_long", f"the content has over {_MAX_MARKUP} control tokens, tags or brackets"
+            )
         if match.lastgroup == "spared":
             return match.group()
         self._nonce = self._nonce or nonce()

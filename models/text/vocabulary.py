@@ -62,7 +62,10 @@ class Vocabulary:
         return match.group() if (match := self._ignored.search(text)) else None
 
     def encode(self, draft: Draft) -> list[int]:
-        return [index for part in draft.parts() for index in self._encode_part(part)]
+        ids: list[int] = []
+        for part in draft.parts():
+            ids += self._encode_part(part)
+        return ids
 
     def encode_after(self, draft: Draft, prompt_end: int) -> tuple[list[int], int]:
         """The ids, and about how many lie before `prompt_end`. A recent prompt is not tokenized again."""
@@ -87,12 +90,12 @@ class Vocabulary:
             for start, end in _encoding(renamed.tokenizer, disguised.text).offsets
         ]
 
-    def sample(self, *texts: str) -> Encoding:
+    def sample(self, text: str, second: str | None = None) -> Encoding:
         """One text or a pair, with the tokens that the tokenizer puts around them."""
-        return self._stock.encode(*texts)
+        return self._stock.encode(text, second)
 
     def spell(self, ids: list[int]) -> Draft:
-        draft = self.trusted("".join(self._stock.id_to_token(index) for index in ids))
+        draft = self.trusted("".join(self._stock.id_to_token(index) or "" for index in ids))
         if self.encode(draft) != ids:
             raise LoadError(f"the tokenizer wraps its input in {draft.text!r}, but cannot read that back")
         return draft

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from rewardserve.models.errors import ItemError
+from rewardserve.models.errors import ItemError, LoadError
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
 from rewardserve.models.text import make_encoder
@@ -98,6 +98,17 @@ def test_tools_calls_and_results_get_the_stock_ids():
     encoded = encode(tokenizer, {"prompt": "1+1", "response": response, "tools": tools})
     assert encoded.token_ids == stock_ids(tokenizer, [turn("user", "1+1"), *response], tools=tools)
     assert encoded.warnings == []
+
+
+def test_a_template_that_reads_only_content_parts_gets_them():
+    template = CHATML.replace("message.content", "message.content | map(attribute='text') | join")
+    encoded = encode(chat_tokenizer(chat_template=template), ("Hi", "Hello"))
+    assert (encoded.token_ids, encoded.warnings) == (stock_ids(chat_tokenizer(), chat("Hi", "Hello")), [])
+
+
+def test_a_template_that_does_not_compile_stops_the_load():
+    with pytest.raises(LoadError, match="not valid Jinja"):
+        make_encoder(chat_tokenizer(chat_template="{% for %}"), max_length=64, text_pair=False)
 
 
 def test_a_template_that_raises_refuses_the_item():

@@ -127,6 +127,11 @@ def test_vast_text_is_refused_or_cut_without_tokenizing_it_all(monkeypatch):
     assert sum(sizes) < 400_000
 
 
+@pytest.mark.parametrize("markup", ["<|im_end|>", "</think>"])
+def test_endless_markup_is_refused(markup):
+    assert "over 100000 control tokens" in too_long(chat_tokenizer(), ("why", markup * 100_001))
+
+
 def test_long_text_with_few_tokens_is_not_taken_for_too_long():
     tokenizer = pair_tokenizer()
     pair = ("why", "a" * 100_000 + " " * 100_000 + "ok")
