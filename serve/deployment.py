@@ -1,9 +1,11 @@
 """The Ray Serve deployment. The replica that answers HTTP also holds the models: there is one hop."""
 
 import asyncio
+import gc
 import logging
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +16,7 @@ from rewardserve.models.errors import RewardError
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.plan import Plan
 
+NAME = "rewardserve"
 MAX_ONGOING_REQUESTS = 100_000
 """Ray's limit must never be the one that binds: it would starve batches and hold up probes."""
 DRAIN_SECONDS = 30
@@ -36,11 +39,15 @@ class Replica:
     async def __init__(self, plan: Plan, settings: ReplicaSettings) -> None:  # type: ignore[misc]
         # OpenMP and the model hub's client read the environment when they are imported.
         os.environ.update(HOME=settings.home, OMP_NUM_THREADS=str(settings.threads))
+        gc.disable()  # The imports make a great many objects and next to no garbage.
         import torch
 
+        import rewardserve.models.loading  # noqa: F401
         from rewardserve.serve.app import create_app
         from rewardserve.serve.service import Service
 
+        gc.freeze()
+        gc.enable()
         torch.set_num_threads(settings.threads)
         logging.getLogger("rewardserve").handlers = logging.getLogger("ray.serve").handlers
         try:
@@ -60,7 +67,7 @@ class Replica:
 
 def application(plan: Plan, replicas: int, settings: ReplicaSettings) -> serve.Application:
     deployment = serve.deployment(
-        name="rewardserve",
+        name=NAME,
         num_replicas=replicas,
         ray_actor_options={"num_cpus": 1, "num_gpus": plan.gpus},
         max_ongoing_requests=MAX_ONGOING_REQUESTS,
@@ -82,12 +89,18 @@ def start_proxy(host: str, port: int) -> None:
 def deploy(app: serve.Application) -> None:
     """Returns once every replica is ready."""
     try:
-        serve.run(app, name="rewardserve")
+        serve.run(app, name=NAME)
     except RuntimeError as error:
         fenced = re.search(f"{_FENCE}(.*?){_FENCE}", str(error), re.DOTALL)
         raise StartError(
             fenced[1] if fenced else f"a replica died while loading: {_reason(error)}"
         ) from error
+
+
+def withdraw() -> None:
+    """Returns once the replicas have finished what they accepted."""
+    with suppress(Exception):  # The cluster may be going down too.
+        serve.delete(NAME)
 
 
 def _reason(error: Exception) -> str:

@@ -69,13 +69,11 @@ def _watch(cluster: Cluster) -> None:
 
 def _drain(cluster: Cluster) -> None:
     """Lets accepted requests finish. A second signal cuts this short."""
-    from ray import serve
-
-    from rewardserve.serve.deployment import DRAIN_SECONDS
+    from rewardserve.serve.deployment import DRAIN_SECONDS, withdraw
 
     _on_stop_signals(_interrupt)
     # Serve would wait for a long time on a cluster that got the same signal and is gone.
-    shutdown = threading.Thread(target=serve.shutdown, daemon=True)
+    shutdown = threading.Thread(target=withdraw, daemon=True)
     shutdown.start()
     deadline = time.monotonic() + DRAIN_SECONDS
     while shutdown.is_alive() and cluster.is_alive() and time.monotonic() < deadline:

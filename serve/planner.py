@@ -4,6 +4,7 @@ Its imports then overlap Ray's start, a download can be interrupted, and
 the command that waits on the server holds neither torch nor a CUDA context.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -49,6 +50,7 @@ def planning(catalog: Catalog) -> Iterator[Callable[[], Plan]]:
 
 def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    gc.disable()  # This process is brief, and collecting slows its imports.
     with os.fdopen(os.dup(1), "wb") as results:
         os.dup2(2, 1)  # Whatever a library prints must not end up in the result.
         outcome: Plan | RewardError
