@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, cast
 
 import psutil
 
@@ -87,7 +88,8 @@ def _start(actors: int) -> Cluster:
         )
     except Exception as error:
         raise StartError(f"Ray did not start: {error}") from error
-    return Cluster(int(ray.cluster_resources().get("GPU", 0)), Path(context["session_dir"], "logs"))
+    logs = Path(cast(Any, context).address_info["session_dir"], "logs")
+    return Cluster(int(ray.cluster_resources().get("GPU", 0)), logs)
 
 
 @contextmanager
