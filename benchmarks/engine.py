@@ -170,9 +170,7 @@ def report(bench: Bench, rows: Sequence[Row], names: Sequence[str], matrix_rate:
                 ratio = f"{padded[name] / seconds:.2f}" if name in padded else ""
                 speeds = f"{sum(map(len, reads)) / seconds:,.0f} | {row.computed[name] / seconds:,.0f}"
                 print(f"| {name} | {row.system} | {speeds} | {ratio} | {flops / seconds / matrix_rate:.0%} |")
-    print(
-        f"\n| system | one pair, ms | mean error (scores spread {bench.score_spread:.2f}) | peak GiB | start, s |"
-    )
+    print(f"\n| system | one pair, ms | mean error (spread {bench.score_spread:.2f}) | peak GiB | start, s |")
     print("|---" * 5 + "|")
     for row in rows:
         figures = (

@@ -25,7 +25,7 @@ class Backbone:
         max_length: int,
         whole_classifier: bool = False,
     ) -> None:
-        """`load_model` gives a causal base model, or a whole classifier whose logits are read at position 0."""
+        """`load_model` gives a causal base model, or a whole classifier whose logits are position 0."""
         settings = settle(settings, config)
         notes: list[str] = []
         try:
@@ -45,6 +45,8 @@ class Backbone:
             kernels=path.kernels,
             notes=tuple(notes),
         )
+        self.check_adapter = path.runner.adapters.check
+        """Raises LoadError for an adapter that was made for another model."""
         self._scheduler = Scheduler(path.runner, one_item_a_pass=settings.deterministic)
         self.observers: list[Callable[[PassReport], None]] = self._scheduler.observers
         """Called after each pass, on the device's thread."""

@@ -1,4 +1,4 @@
-"""Which prefixes' keys and values are kept between passes, and in which slots. The decoder holds the tensors."""
+"""Which prefixes' keys and values are kept between passes, and in which slots of the attention's stores."""
 
 from collections import OrderedDict
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rewardserve.models.engine.adapters import Adapters
 from rewardserve.models.engine.attention import PlacedPack, host_tables, join_tables, split_tables
 from rewardserve.models.engine.cache import PrefixCache
 from rewardserve.models.engine.fused import FusedDecoder
@@ -35,8 +36,9 @@ class GraphedDecoder:
         plain_products = settings.quantization not in ("int8", "nf4")
         return one_card and plain_products and decoder.attention.kernels["cuda"].recordable
 
-    def __init__(self, decoder: FusedDecoder, device: torch.device) -> None:
+    def __init__(self, decoder: FusedDecoder, device: torch.device, adapters: Adapters) -> None:
         self._decoder = decoder
+        self._adapters = adapters
         self._device = device
         self._pool = torch.cuda.graph_pool_handle()
         with torch.cuda.device(device):
@@ -45,7 +47,7 @@ class GraphedDecoder:
 
     def __call__(self, pack: Pack) -> Tensor:
         rows = next((rows for rows in _ROWS if rows >= len(pack.token_ids)), None)
-        if rows is None:
+        if rows is None or self._adapters.active:
             return self._decoder(pack)
         recording = self._recordings[rows]
         tables = self._tables(pack.padded(rows))

@@ -1,6 +1,6 @@
 """The plain path: transformers' own forward pass over batches padded on the right."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,18 +17,22 @@ _SMALL_BATCH_TOKENS = {"cpu": 64, "cuda": 4096}  # below this, another call cost
 _BATCHES_A_PASS = 4  # a pass takes several batches' worth, to have something to sort by length
 
 
+def _identity(read: Read) -> Hashable:
+    return read.key, tuple(read.token_type_ids or ()), id(read.inputs)
+
+
 class _LengthTally:
     def __init__(self, budget: int) -> None:
         self._room = budget
-        self._seen: set[bytes] = set()
+        self._seen: set[Hashable] = set()
 
     def admit(self, read: Read) -> bool:
-        if read.key in self._seen:
+        if _identity(read) in self._seen:
             return True
         if self._seen and len(read) > self._room:
             return False
         self._room -= len(read)
-        self._seen.add(read.key)
+        self._seen.add(_identity(read))
         return True
 
 
@@ -47,15 +51,15 @@ class PaddedRunner:
 
     @torch.inference_mode()
     def start(self, reads: Sequence[Read]) -> StartedPass:
-        copies: dict[tuple[bytes, tuple[int, ...]], list[int]] = {}
+        copies: dict[Hashable, list[int]] = {}
         for index, read in enumerate(reads):
-            copies.setdefault((read.key, tuple(read.token_type_ids or ())), []).append(index)
+            copies.setdefault(_identity(read), []).append(index)
         groups = sorted(copies.values(), key=lambda group: -len(reads[group[0]]))
 
         pieces: dict[int, Tensor] = {}
         computed = [0] * len(reads)
         while groups:
-            size = self._batch_size([len(reads[group[0]]) for group in groups])
+            size = self._batch_size([reads[group[0]] for group in groups])
             batch, groups = groups[:size], groups[size:]
             states = self._states([reads[group[0]] for group in batch]).to(self.output_device)
             for row, group in zip(states, batch, strict=True):
@@ -64,18 +68,18 @@ class PaddedRunner:
         read_states = torch.cat([pieces[index] for index in range(len(reads))])
         return finish_pass(reads, read_states, np.arange(len(read_states), dtype=np.int32), computed)
 
-    def _batch_size(self, descending_lengths: Sequence[int]) -> int:
-        longest = descending_lengths[0]
-        if self._runs_alone(longest):
+    def _batch_size(self, longest_first: Sequence[Read]) -> int:
+        longest = len(longest_first[0])
+        if longest_first[0].inputs or self._runs_alone(longest):
             return 1
         real = 0
-        for count, length in enumerate(descending_lengths):
-            real += length
+        for count, read in enumerate(longest_first):
+            real += len(read)
             padded = longest * (count + 1)
             wasteful = padded > max(real / (1 - _MOST_PADDING), _SMALL_BATCH_TOKENS[self.output_device.type])
-            if count and (padded > self.budget or wasteful):
+            if count and (padded > self.budget or wasteful or read.inputs):
                 return count
-        return len(descending_lengths)
+        return len(longest_first)
 
     def _runs_alone(self, length: int) -> bool:
         config = self.model.config.get_text_config()
@@ -95,6 +99,7 @@ class PaddedRunner:
         }
         if reads[0].token_type_ids is not None:
             inputs["token_type_ids"] = self._stack([np.array(r.token_type_ids, np.int32) for r in reads], 0)
+        inputs |= {name: value.to(self.model.device) for name, value in (reads[0].inputs or {}).items()}
         if self.whole_classifier:
             logits: Tensor = self.model(**inputs).logits
             return logits[:, None]

@@ -8,6 +8,7 @@ import torch
 from transformers import PretrainedConfig
 
 from rewardserve.models.engine import hardware
+from rewardserve.models.engine.adapters import AdaptedRunner, Adapters
 from rewardserve.models.engine.attention import HeadShape, TreeAttention
 from rewardserve.models.engine.cache import PrefixCache
 from rewardserve.models.engine.fused import FusedDecoder
@@ -15,7 +16,6 @@ from rewardserve.models.engine.graphs import GraphedDecoder
 from rewardserve.models.engine.kernels import choose_kernels
 from rewardserve.models.engine.padded import PaddedRunner
 from rewardserve.models.engine.projections import Projector
-from rewardserve.models.engine.scheduler import Runner
 from rewardserve.models.engine.selfcheck import SelfCheck
 from rewardserve.models.engine.settings import EngineSettings
 from rewardserve.models.engine.stock import StockDecoder
@@ -34,7 +34,7 @@ _FIXED_ROPE = ("default", "linear", "llama3", "yarn")
 @dataclass(frozen=True)
 class Path:
     name: str
-    runner: Runner
+    runner: AdaptedRunner
     budget: int
     output_device: torch.device
     kernels: dict[str, str] = field(default_factory=dict)
@@ -54,7 +54,10 @@ def open_path(
         return path
     model = load_weights(loader, config, settings)
     budget, device = hardware.batch_tokens(settings, config), hardware.devices_of(settings)[-1]
-    return Path("padded", PaddedRunner(model, whole_classifier, budget, device), budget, device)
+    adapters = Adapters(model)
+    adapters.hook_into(model)
+    runner = AdaptedRunner(PaddedRunner(model, whole_classifier, budget, device), adapters)
+    return Path("padded", runner, budget, device)
 
 
 def _obstacle_to_packing(config: Any) -> str | None:
@@ -99,14 +102,15 @@ def _tree_path(model: Any, settings: EngineSettings, notes: list[str]) -> Path:
         settings, 2 * shape.key_heads * shape.width * dtype.itemsize * len(devices)
     )
     attention = TreeAttention(shape, devices, kernels, dtype, slots)
-    projector = Projector(settings, kernels)
+    adapters = Adapters(model)
+    projector = Projector(settings, kernels, adapters)
     described = {"layers": kernels[devices[0].type].name, "products": projector.name}
 
     fused = model.config.model_type in FUSED_FAMILIES and model.config.hidden_act == "silu"
     decoder: TreeDecoder = (FusedDecoder if fused else StockDecoder)(model, attention, projector)
     projector.warm_up()
     if isinstance(decoder, FusedDecoder) and GraphedDecoder.suits(decoder, devices, settings):
-        decoder = GraphedDecoder(decoder, devices[0])
+        decoder = GraphedDecoder(decoder, devices[0], adapters)
         described["small passes"] = "CUDA graphs"
-    runner = TreeRunner(decoder, PrefixCache(slots), budget, projector.round_rows)
+    runner = AdaptedRunner(TreeRunner(decoder, PrefixCache(slots), budget, projector.round_rows), adapters)
     return Path("fused" if fused else "packed", runner, budget, model.norm.weight.device, described)

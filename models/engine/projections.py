@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rewardserve.models.engine import prepacked
+from rewardserve.models.engine.adapters import Adapters
 from rewardserve.models.engine.kernels.portable import FP8, Kernels
 from rewardserve.models.engine.quantization import Fp8Linear, RowScaledLinear
 from rewardserve.models.engine.settings import EngineSettings
@@ -17,20 +18,12 @@ Projection = Callable[[Any], Tensor]
 """From [rows, inputs] in the projector's `input_dtype` to contiguous [rows, outputs] in the model's."""
 
 
-def linear_layers(model: nn.Module) -> list[tuple[str, Any]]:
-    return [(name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear | RowScaledLinear)]
-
-
-def replace_layer(model: nn.Module, name: str, layer: nn.Module) -> None:
-    parent, _, attribute = name.rpartition(".")
-    setattr(model.get_submodule(parent), attribute, layer)
-
-
 class Projector:
-    def __init__(self, settings: EngineSettings, kernels: Mapping[str, Kernels]) -> None:
+    def __init__(self, settings: EngineSettings, kernels: Mapping[str, Kernels], adapters: Adapters) -> None:
         self._dtype: torch.dtype = getattr(torch, settings.dtype)
         self.input_dtype = FP8 if settings.quantization == "fp8" else self._dtype
         self._kernels = kernels
+        self._adapters = adapters
         self._prepacked: dict[torch.Size, prepacked.PrepackedLinear] = {}
         # A choice made by the clock could differ between two starts, and the last bits with it.
         self._prepack = (
@@ -48,6 +41,9 @@ class Projector:
 
     def join(self, layers: Sequence[Any]) -> Projection:
         """One product that gives the layers' outputs side by side."""
+        return self._adapters.around(self._product(layers), layers)
+
+    def _product(self, layers: Sequence[Any]) -> Projection:
         first = layers[0]
         if isinstance(first, RowScaledLinear):
             joined = type(first)(_join(layers, "values"), _join(layers, "scales"), _join_biases(layers))

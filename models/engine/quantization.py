@@ -43,6 +43,7 @@ class RowScaledLinear(nn.Module):
         self.values = values
         self.scales = scales
         self.bias = bias
+        self.out_features, self.in_features = values.shape
 
     @classmethod
     def quantize(cls, layer: nn.Linear) -> "RowScaledLinear":
@@ -74,7 +75,7 @@ class Fp8Linear(RowScaledLinear):
             return self._multiply(inputs)
         narrowed = self.kernels.narrow(inputs.flatten(0, -2).contiguous(), FP8)
         assert isinstance(narrowed, ScaledRows)
-        return self._multiply(narrowed).unflatten(0, inputs.shape[:-1])
+        return self._multiply(narrowed).view(*inputs.shape[:-1], -1)
 
     def _multiply(self, rows: ScaledRows) -> Tensor:
         return torch._scaled_mm(
@@ -86,6 +87,10 @@ class Fp8Linear(RowScaledLinear):
             out_dtype=torch.bfloat16,
             use_fast_accum=True,
         )
+
+
+def linear_layers(model: nn.Module) -> list[tuple[str, Any]]:
+    return [(name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear | RowScaledLinear)]
 
 
 ROW_SCALED: dict[Quantization, type[RowScaledLinear]] = {"int8-weights": Int8WeightsLinear, "fp8": Fp8Linear}

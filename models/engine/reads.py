@@ -1,15 +1,18 @@
 """The engine's unit of work: run one sequence, and read it at some positions."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from rewardserve.models.errors import ModelFault
 
 Ints = NDArray[np.int32]
+_TOKEN_ID_BITS = 20
 
 Head = Callable[[Tensor, Tensor], Tensor]
 """Maps float32 states [n, width], and the id that follows each (-1 at the end), to [n, outputs].
@@ -22,8 +25,24 @@ def raw_states(states: Tensor, next_ids: Tensor) -> Tensor:
     return states
 
 
+class Adapter:
+    """Adds `inputs @ down.T @ up.T` to each named linear layer of a base model, for reads that name it."""
+
+    _numbers = itertools.count(1)
+
+    def __init__(self, layers: Mapping[str, tuple[Tensor, Tensor]]) -> None:
+        self.layers = dict(layers)
+        """(down [rank, inputs], up [outputs, rank]), with any scale already in `up`."""
+        self.number = next(self._numbers)
+
+    def placed(self, name: str, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        down, up = self.layers[name]
+        self.layers[name] = down.to(device, dtype), up.to(device, dtype)
+        return self.layers[name]
+
+
 class Read:
-    __slots__ = ("head", "key", "positions", "reusable", "token_ids", "token_type_ids")
+    __slots__ = ("adapter", "head", "inputs", "key", "positions", "reusable", "token_ids", "token_type_ids")
 
     def __init__(
         self,
@@ -33,8 +52,14 @@ class Read:
         *,
         reusable: int | None = None,
         token_type_ids: Sequence[int] | None = None,
+        adapter: Adapter | None = None,
+        inputs: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """`reusable` counts the leading tokens that later calls may share: the prompt, or by default all."""
+        """`reusable` counts the leading tokens that later calls may share: the prompt, or by default all.
+
+        `inputs` are further arguments for the model, such as pixels, as for a batch of one. They need the
+        padded path, where such a read runs alone.
+        """
         self.token_ids = np.asarray(token_ids, dtype=np.int32)
         self.positions = np.asarray(positions, dtype=np.int32)
         if not len(self.positions) or self.positions.min() < 0 or self.positions.max() >= len(self):
@@ -42,8 +67,14 @@ class Read:
         self.head = head
         self.reusable = len(self) if reusable is None else reusable
         self.token_type_ids = token_type_ids
+        self.adapter = adapter
+        self.inputs = inputs
         self.key = self.token_ids.tobytes()
         """Sorting by this puts sequences with a common prefix side by side."""
+        if adapter:  # a first id that no token has, so that nothing is shared between adapters
+            self.key = (
+                np.int32(self.token_ids[0] + (adapter.number << _TOKEN_ID_BITS)).tobytes() + self.key[4:]
+            )
 
     def __len__(self) -> int:
         return len(self.token_ids)

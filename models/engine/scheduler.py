@@ -51,7 +51,8 @@ class Runner(Protocol):
 class _Job:
     def __init__(self, reads: Sequence[Read]) -> None:
         self.reads = reads
-        self.waiting = deque(sorted(range(len(reads)), key=lambda index: reads[index].key))
+        order = [(read.adapter.number if read.adapter else 0, read.key) for read in reads]
+        self.waiting = deque(sorted(range(len(reads)), key=order.__getitem__))
         self.waiting_tokens = sum(map(len, reads))
         self.passed_over = 0
         self.future: Future[Readings] = Future()

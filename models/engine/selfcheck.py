@@ -18,7 +18,8 @@ class SelfCheck:
     """Two passes over three sequences with one stem, shared first in the tree and then through the cache."""
 
     def __init__(self, model: Any, settings: EngineSettings, max_length: int) -> None:
-        ids = np.random.default_rng(0).integers(model.config.vocab_size, size=_STEM + 3 * _BRANCH)
+        random = np.random.default_rng(0)
+        ids = random.integers(model.config.vocab_size, size=_STEM + 3 * _BRANCH, dtype=np.int32)
         sequences = [np.append(ids[:_STEM], branch)[:max_length] for branch in np.split(ids[_STEM:], 3)]
         self._reads = [Read(ids, range(max(len(ids) - _BRANCH, 0), len(ids))) for ids in sequences]
         self._expected = self._plain_states(model)

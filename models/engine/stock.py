@@ -9,7 +9,8 @@ from transformers import AttentionInterface, PreTrainedModel
 from rewardserve.models.engine.attention import PlacedPack, TreeAttention
 from rewardserve.models.engine.kernels.portable import AttentionRule
 from rewardserve.models.engine.packing import Pack
-from rewardserve.models.engine.projections import Projection, Projector, linear_layers, replace_layer
+from rewardserve.models.engine.projections import Projection, Projector
+from rewardserve.models.engine.quantization import linear_layers
 
 _IMPLEMENTATION = "rewardserve_tree"
 
@@ -20,7 +21,7 @@ class StockDecoder:
         self._attention = attention
         model.config._attn_implementation = _IMPLEMENTATION
         for name, layer in linear_layers(model):
-            replace_layer(model, name, _Narrowing(projector.join([layer]), attention.dtype))
+            model.set_submodule(name, _Narrowing(projector.join([layer]), attention.dtype))
         # Sums take the wider of two types, so float32 embeddings make the whole residual stream float32.
         model.get_input_embeddings().register_forward_hook(lambda _module, _ids, rows: rows.float())
 

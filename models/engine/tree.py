@@ -32,6 +32,8 @@ class TreeRunner:
 
     @torch.inference_mode()
     def start(self, reads: Sequence[Read]) -> StartedPass:
+        if any(read.inputs for read in reads):
+            raise ValueError("a prefix tree takes token ids only")
         pack = plan_pack(reads, self.cache)
         states = self.decoder(pack.padded(self.round_rows(len(pack.token_ids))))
         return finish_pass(reads, states, pack.outputs, pack.computed, pack.cached_tokens)

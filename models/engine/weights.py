@@ -8,8 +8,12 @@ from torch import nn
 from transformers import PretrainedConfig, PreTrainedModel
 
 from rewardserve.models.engine.hardware import devices_of
-from rewardserve.models.engine.projections import linear_layers, replace_layer
-from rewardserve.models.engine.quantization import HEAD_MODULES, ROW_SCALED, bitsandbytes_config
+from rewardserve.models.engine.quantization import (
+    HEAD_MODULES,
+    ROW_SCALED,
+    bitsandbytes_config,
+    linear_layers,
+)
 from rewardserve.models.engine.settings import EngineSettings
 from rewardserve.models.errors import LoadError
 
@@ -25,12 +29,12 @@ def load_weights(loader: ModelLoader, config: PretrainedConfig, settings: Engine
     if settings.quantization in ("int8", "nf4"):
         spared = [rf"(.*\.)?{name}(\..*)?$" for name in HEAD_MODULES]
         arguments["quantization_config"] = bitsandbytes_config(settings.quantization, dtype, spared)
-    model = loader(**arguments).eval().requires_grad_(False)
+    model: PreTrainedModel = loader(**arguments).eval().requires_grad_(False)
     if {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()) and settings.device != "cpu":
         raise LoadError(f"the model does not fit on {settings.gpus} GPUs: give it more, or quantize it")
     if kind := ROW_SCALED.get(settings.quantization):
         for name in [name for name, _ in linear_layers(model) if not _is_head(model, name)]:
-            replace_layer(model, name, kind.quantize(model.get_submodule(name)))
+            model.set_submodule(name, kind.quantize(model.get_submodule(name)))
     if settings.quantization != "none":
         _check_quantized(model, settings)
     return model

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from rewardserve.models import load
+from rewardserve.models.engine.adapters import Adapters
 from rewardserve.models.engine.attention import HeadShape, TreeAttention
 from rewardserve.models.engine.cache import PrefixCache
 from rewardserve.models.engine.fused import FusedDecoder
@@ -24,6 +25,7 @@ from tests.support.decoders import (
     read,
     tiny_decoder,
     variant,
+    with_random_adapter,
 )
 
 PAIRS = [("What is 2 + 2?", response) for response in ("4", "banana", "It is four. " * 30)]
@@ -83,6 +85,17 @@ def test_deterministic_scores_are_bit_identical_in_any_company():
         assert read(backbone, reads + random_tree(seed)).outputs[1].tobytes() == alone.tobytes()
 
 
+@pytest.mark.parametrize(("quantization", "tolerance"), [("none", 0.05), ("fp8", 0.3)])
+def test_an_adapter_applies_to_passes_small_enough_for_a_graph(quantization, tolerance):
+    if quantization == "fp8" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this card has no fp8")
+    model = variant("llama")
+    adapter, merged = with_random_adapter(model, 1)
+    backbone = backbone_of(model, "cuda", "bfloat16", quantization=quantization)
+    adapted = [Read(plain.token_ids, plain.positions, adapter=adapter) for plain in group(40, 2)]
+    assert relative_error(backbone, merged, adapted) < tolerance < relative_error(backbone, model, adapted)
+
+
 def test_out_of_memory_splits_the_pass():
     model = tiny_decoder("llama", intermediate_size=32768, num_hidden_layers=2, initializer_range=0.02)
     backbone = backbone_of(model, "cuda", max_batch_tokens=100_000)
@@ -111,7 +124,9 @@ def test_layers_on_two_devices():
     devices = [layer.input_layernorm.weight.device for layer in split.layers]
     kernels = {device.type: choose_kernels(device, torch.float32, 48, []) for device in devices}
     attention = TreeAttention(HeadShape.of(split), devices, kernels, torch.float32, 500)
-    decoder = FusedDecoder(split, attention, Projector(EngineSettings("cuda", "float32"), kernels))
+    decoder = FusedDecoder(
+        split, attention, Projector(EngineSettings("cuda", "float32"), kernels, Adapters(split))
+    )
     runner = TreeRunner(decoder, PrefixCache(500), 1000)
     for reads in (group(60, 4)[:2], group(60, 4)[2:]):
         states = np.concatenate(runner.start(reads).outputs())

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from rewardserve.models.engine.backbone import Backbone
-from rewardserve.models.engine.reads import Read
+from rewardserve.models.engine.reads import Adapter, Read
 from rewardserve.models.engine.settings import EngineSettings
 
 VOCABULARY = 128
@@ -90,6 +90,18 @@ def plain_states(model, reads):
         ids = torch.tensor(one.token_ids, dtype=torch.long, device=model.device)
         rows.append(model(ids[None]).last_hidden_state[0].float().cpu().numpy()[one.positions])
     return np.concatenate(rows)
+
+
+def with_random_adapter(model, seed):
+    """An adapter for some of the model's layers, and a copy of the model with it merged in."""
+    torch.manual_seed(seed)
+    merged, layers = copy.deepcopy(model), {}
+    for name, layer in merged.named_modules():
+        if name.endswith(("q_proj", "v_proj", "up_proj", "down_proj")):
+            down, up = 0.1 * torch.randn(4, layer.in_features), 0.1 * torch.randn(layer.out_features, 4)
+            layer.weight += up @ down
+            layers[name] = (down, up)
+    return Adapter(layers), merged
 
 
 def random_tree(seed, count=8, longest_branch=90, stems=()):

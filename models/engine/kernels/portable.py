@@ -122,4 +122,4 @@ def _attend_block(queries: Tensor, position: int, path: Tensor, rule: AttentionR
     grouped = queries[0].unflatten(0, (keys.shape[1], -1)).float()
     logits = grouped @ keys[0, :, None].float().mT * rule.scale
     weights = (torch.tanh(logits / rule.softcap) * rule.softcap).masked_fill(~visible, -torch.inf).softmax(-1)
-    return (weights @ values[0, :, None].float()).flatten(0, 1).transpose(0, 1)
+    return torch.matmul(weights, values[0, :, None].float()).flatten(0, 1).transpose(0, 1)

@@ -155,7 +155,7 @@ def attend(
     earliest = position + first_column // GROUP
     end = position + tl.minimum((first_column + COLUMNS - 1) // GROUP + 1, count)
     start = tl.maximum(earliest - WINDOW + 1, 0) if WINDOW > 0 else 0
-    own_start = tl.maximum(start, position)
+    uncached, own_start = tl.maximum(start, cached), tl.maximum(start, position)
     diagonal = own_start + (earliest - own_start) // KEYS * KEYS
     stored, fresh = store + key_head * WIDTH, keys_values + key_head * WIDTH
     own = fresh + (tl.load(path + position) - position).to(tl.int64) * key_stride
@@ -169,8 +169,8 @@ def attend(
         False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
     )  # fmt: skip
     sums, total, largest = _absorb(
-        sums, total, largest, queries, positions, tl.maximum(start, cached), position, fresh, key_stride, path,
-        scale, False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
+        sums, total, largest, queries, positions, uncached, position, fresh, key_stride, path, scale,
+        False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
     )  # fmt: skip
     sums, total, largest = _absorb(
         sums, total, largest, queries, positions, own_start, diagonal, own, key_stride, None, scale,

@@ -6,7 +6,7 @@ import torch
 
 from rewardserve.models.engine import paths
 from rewardserve.models.engine.fused import FusedDecoder
-from rewardserve.models.engine.reads import Read
+from rewardserve.models.engine.reads import Adapter, Read
 from rewardserve.models.errors import LoadError
 from tests.support.decoders import (
     VARIANTS,
@@ -18,6 +18,7 @@ from tests.support.decoders import (
     read,
     tiny_decoder,
     variant,
+    with_random_adapter,
 )
 
 
@@ -102,6 +103,19 @@ def test_identical_inputs_are_computed_once(model_type):
     readings = read(backbone, group(40, 1) * 100)
     assert readings.computed_tokens == 50
     assert len(np.unique(np.concatenate(readings.outputs), axis=0)) == 1
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gemma", "stablelm"])
+def test_adapters_share_weights_but_never_a_prefix(model_type):
+    model = tiny_decoder(model_type)
+    backbone = backbone_of(model)
+    choices = [(None, model), with_random_adapter(model, 1), with_random_adapter(model, 2)]
+    for plain in group(40, 2):  # the second finds all three versions of its prompt in the cache
+        reads = [Read(plain.token_ids, plain.positions, adapter=adapter) for adapter, _ in choices]
+        for output, (_, merged) in zip(read(backbone, reads).outputs, choices, strict=True):
+            np.testing.assert_allclose(output, plain_states(merged, [plain]), atol=1e-4)
+    with pytest.raises(LoadError, match="fit no linear layer"):
+        backbone.check_adapter(Adapter({"layers.0.mlp.up_proj": (torch.ones(4, 7), torch.ones(256, 4))}))
 
 
 def test_heads_get_their_own_rows_and_the_following_ids():

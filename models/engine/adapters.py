@@ -1,0 +1,81 @@
+"""Low-rank adapters over weights that stay shared. One pass runs under one adapter, or none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from rewardserve.models.engine.kernels.portable import Rows, ScaledRows
+from rewardserve.models.engine.quantization import linear_layers
+from rewardserve.models.engine.reads import Adapter, Read
+from rewardserve.models.engine.scheduler import Runner, StartedPass, Tally
+from rewardserve.models.errors import LoadError
+
+
+@dataclass(frozen=True)
+class _Site:
+    name: str
+    inputs: int
+    outputs: int
+
+
+class Adapters:
+    def __init__(self, model: nn.Module) -> None:
+        self.active: Adapter | None = None
+        self._sites = {id(m): _Site(name, m.in_features, m.out_features) for name, m in linear_layers(model)}
+
+    def check(self, adapter: Adapter) -> None:
+        shapes = {site.name: (site.inputs, site.outputs) for site in self._sites.values()}
+        for name, (down, up) in adapter.layers.items():
+            if shapes.get(name) != (down.shape[1], up.shape[0]):
+                raise LoadError(f"the adapter's weights for {name} fit no linear layer of its base model")
+
+    def around(
+        self, product: Callable[[Any], Tensor], layers: Sequence[nn.Module]
+    ) -> Callable[[Any], Tensor]:
+        """For a product that gives the layers' outputs side by side."""
+        sites = [self._sites[id(layer)] for layer in layers]
+        return lambda inputs: self._add_updates(sites, inputs, product(inputs))
+
+    def hook_into(self, model: nn.Module) -> None:
+        for _, layer in linear_layers(model):
+            update = partial(self._add_updates, [self._sites[id(layer)]])
+            layer.register_forward_hook(lambda _, inputs, outputs, update=update: update(inputs[0], outputs))
+
+    def _add_updates(self, sites: Sequence[_Site], inputs: Rows, outputs: Tensor) -> Tensor:
+        if self.active is None:
+            return outputs
+        rows = inputs.values.float() * inputs.scales if isinstance(inputs, ScaledRows) else inputs
+        for site, part in zip(sites, outputs.split([site.outputs for site in sites], -1), strict=True):
+            if site.name in self.active.layers:
+                down, up = self.active.placed(site.name, outputs.device, outputs.dtype)
+                part += rows.to(outputs.dtype) @ down.T @ up.T
+        return outputs
+
+
+@dataclass(frozen=True)
+class AdaptedRunner:
+    runner: Runner
+    adapters: Adapters
+
+    def tally(self) -> Tally:
+        return _OneAdapter(self.runner.tally())
+
+    def start(self, reads: Sequence[Read]) -> StartedPass:
+        self.adapters.active = reads[0].adapter
+        return self.runner.start(reads)
+
+    def recover(self) -> None:
+        self.runner.recover()
+
+
+class _OneAdapter:
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._first: Read | None = None
+
+    def admit(self, read: Read) -> bool:
+        self._first = self._first or read
+        return read.adapter is self._first.adapter and self._tally.admit(read)
