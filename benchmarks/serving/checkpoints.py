@@ -1,5 +1,6 @@
 """The benchmark's models, saved once as stock classifiers that every system can load."""
 
+import copy
 import tempfile
 from pathlib import Path
 
@@ -37,5 +38,6 @@ def _smollm2() -> PreTrainedModel:
 def _random_weights(shape: str) -> PreTrainedModel:
     from benchmarks.shapes import SHAPES
 
-    config = type(SHAPES[shape]).from_dict(SHAPES[shape].to_dict(), num_labels=1)
+    config = copy.deepcopy(SHAPES[shape])
+    config.num_labels = 1
     return AutoModelForSequenceClassification.from_config(config)

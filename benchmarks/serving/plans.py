@@ -36,7 +36,7 @@ PLANS = {
         "long_prompt": Size(1, one_at_a_time=1),
         "multi_turn": Size(1, responses=4, one_at_a_time=1),
         "short": Size(16, one_at_a_time=4),
-        "reasoning": Size(1, responses=1, one_at_a_time=0),
+        "reasoning": Size(1, responses=1, one_at_a_time=0, optional=True),
         "rl": Size(2, responses=4, one_at_a_time=0),
         "callers": Size(4, one_at_a_time=0, optional=True),
         "latency": Size(24, one_at_a_time=0, optional=True),

@@ -55,16 +55,18 @@ class ServerProcess:
         raise BenchmarkError(f"the server was not ready after {START_SECONDS} s; see {self._log}")
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._watcher.join()
-        self._sample()
-        self._process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(STOP_SECONDS)
-        for member in self._family:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-        self._process.wait()
+        try:
+            self._stopping.set()
+            self._watcher.join()
+            self._sample()
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(STOP_SECONDS)
+        finally:  # A second Ctrl-C skips only the wait.
+            for member in list(self._family):
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            self._process.wait()
 
     def _watch(self) -> None:
         while not self._stopping.wait(SAMPLE_SECONDS):
