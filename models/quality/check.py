@@ -64,7 +64,7 @@ def compare(examples: Sequence[Example], scores: Sequence[float], reference: Seq
         pairs=len(examples),
         mean_error=float(errors.mean()),
         max_error=float(errors.max()),
-        max_error_at=examples[errors.argmax()].where,
+        max_error_at=examples[int(errors.argmax())].where,
         reference_std=float(expected.std()),
         rank_correlation=_rank_correlation(found, expected),
         contests=len(changed),

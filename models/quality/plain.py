@@ -47,7 +47,7 @@ def _widest_that_fits(layout: Layout, engine: EngineSettings) -> EngineSettings:
 
 def _free_bytes(engine: EngineSettings) -> int:
     if engine.device == "cpu":
-        return psutil.virtual_memory().available
+        return int(psutil.virtual_memory().available)
     return sum(torch.cuda.mem_get_info(card)[0] for card in _cards(engine))
 
 
