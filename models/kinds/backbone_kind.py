@@ -86,7 +86,8 @@ class BackboneKind(Kind[Own, Plan]):
 def layout_of(settings: ModelSettings) -> Layout:
     if settings.path is None:
         raise LoadError(f"{settings.name} needs a path: a hub name, a folder, or demo")
-    return open_layout(settings.path, settings.revision, settings.layout)
+    kind_named = settings.kind is not None  # Its `check` refuses a language model if it needs a head.
+    return open_layout(settings.path, settings.revision, settings.layout, or_language_model=kind_named)
 
 
 def input_details(encoded: Encoded) -> dict[str, Any]:

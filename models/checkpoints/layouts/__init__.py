@@ -6,6 +6,7 @@ from functools import cache
 from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.checkpoints.layouts.classifier import explain_refusal
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
 from rewardserve.models.discovery import named_subclasses
 from rewardserve.models.errors import LoadError
 
@@ -15,14 +16,19 @@ def all_layouts() -> dict[str, type[Layout]]:
     return named_subclasses(__name__, Layout)
 
 
-def open_layout(path: str, revision: str | None = None, name: str | None = None) -> Layout:
-    """Finds the checkpoint and its layout: the one named, else by its hub name, else by its tensors."""
+def open_layout(
+    path: str, revision: str | None = None, name: str | None = None, *, or_language_model: bool = False
+) -> Layout:
+    """Finds the checkpoint and its layout: the one named, else by its hub name, else by its tensors.
+
+    A plain language model is refused, unless it is named or `or_language_model` allows it.
+    """
     chosen = _named(name) if name else _claiming(path)
     if chosen:
         layout = chosen(chosen.locate(path, revision))
     else:
         checkpoint = Checkpoint(path, revision)
-        layout = _recognising(checkpoint)(checkpoint)
+        layout = _recognising(checkpoint, or_language_model)(checkpoint)
     layout.check()
     return layout
 
@@ -38,7 +44,7 @@ def _claiming(path: str) -> type[Layout] | None:
     return next((each for each in layouts if any(fnmatch(path, pattern) for pattern in each.paths)), None)
 
 
-def _recognising(checkpoint: Checkpoint) -> type[Layout]:
+def _recognising(checkpoint: Checkpoint, or_language_model: bool) -> type[Layout]:
     for priority in sorted({layout.priority for layout in all_layouts().values()}, reverse=True):
         peers = [layout for layout in all_layouts().values() if layout.priority == priority]
         matches = [layout for layout in peers if layout.recognises(checkpoint)]
@@ -47,4 +53,6 @@ def _recognising(checkpoint: Checkpoint) -> type[Layout]:
             raise LoadError(f"{checkpoint} fits several layouts; set layout to {names}")
         if matches:
             return matches[0]
+    if or_language_model and LanguageModel.fits(checkpoint):
+        return LanguageModel
     raise LoadError(explain_refusal(checkpoint))
