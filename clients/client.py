@@ -35,6 +35,10 @@ class Options(TypedDict, total=False):
     reasoning: Reasoning
     on_error: OnError
     expect_fingerprint: str
+    aggregate: str
+    weights: dict[str, float]
+    profile: str
+    per_token: bool
 
 
 class _Client:

@@ -26,6 +26,10 @@ class RequestOptions(_Request):
     reasoning: Reasoning | None = Field(None, description="What to do with text in thinking tags.")
     on_error: OnError = Field("fail", description="Fail the request, or give bad items null or this number.")
     expect_fingerprint: str | None = Field(None, description="Refuse if the model's fingerprint differs.")
+    aggregate: str | None = Field(None, description="How to combine the scores of steps or members.")
+    weights: dict[str, FiniteFloat] | None = Field(None, description="A weight for each objective.")
+    profile: str | None = Field(None, description="A set of weights that the settings name.")
+    per_token: bool | None = Field(None, description="Also give a value for each token.")
 
 
 # What a pair holds is only described here. The model checks each pair by itself, so that
@@ -37,12 +41,18 @@ class SharedFields(_Request):
     tools: SkipValidation[list[dict[str, Any]] | None] = None
     id: SkipValidation[str | int | None] = None
     metadata: Any = None
+    reference: Any = None
+    principle: SkipValidation[str | None] = None
+    context: SkipValidation[str | None] = None
+    task: SkipValidation[str | None] = None
+    finished: SkipValidation[bool | None] = None
 
 
 class Pair(SharedFields):
-    """`prompt` with `response`; or `messages`; or `text` that is already templated."""
+    """`prompt` with `response` or `steps`; or `messages`; or `text` that is already templated."""
 
     response: SkipValidation[Turns | None] = None
+    steps: SkipValidation[list[str] | None] = None
     messages: SkipValidation[list[Message] | None] = None
     text: SkipValidation[str | None] = None
 

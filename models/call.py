@@ -5,14 +5,14 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rewardserve.models.engine.backbone import Backbone
-from rewardserve.models.engine.reads import Read
+from rewardserve.models.engine.reads import Read, Readings
 from rewardserve.models.errors import ItemError, ModelFault
 from rewardserve.models.options import Options
 from rewardserve.models.results import Timing, Usage
@@ -26,6 +26,12 @@ _LANES = min(4, max(1, (os.cpu_count() or 1) // 2))
 _threads = ThreadPoolExecutor(2 * _LANES, thread_name_prefix="tokenize")
 
 
+@dataclass(frozen=True)
+class _Submission:
+    reads: list[Read]
+    task: asyncio.Task[Readings]
+
+
 @dataclass
 class Call:
     options: Options
@@ -34,6 +40,7 @@ class Call:
     tokenize_seconds: float = 0.0
     queue_seconds: float = 0.0
     inference_seconds: float = 0.0
+    _gathering: dict[Backbone, _Submission] = field(default_factory=dict, repr=False)
 
     @property
     def usage(self) -> Usage:
@@ -58,14 +65,31 @@ class Call:
         return results
 
     async def read(self, backbone: Backbone, reads: Sequence[Read]) -> list[NDArray[np.float32] | ModelFault]:
+        """Concurrent reads of one backbone are submitted together, so what they share is computed once."""
         if not reads:
             return []
-        readings = await backbone.read(reads)
+        if backbone not in self._gathering:
+            self._gathering[backbone] = _Submission([], asyncio.create_task(self._submit(backbone)))
+        submission = self._gathering[backbone]
+        start = len(submission.reads)
+        submission.reads.extend(reads)
+        readings = await submission.task
         self.tokens += sum(map(len, reads))
+        return readings.outputs[start : start + len(reads)]
+
+    async def _submit(self, backbone: Backbone) -> Readings:
+        reads, count = self._gathering[backbone].reads, 0
+        try:
+            while count < len(reads):  # Readers in nested tasks arrive a turn of the loop later.
+                count = len(reads)
+                await asyncio.sleep(0)
+        finally:
+            del self._gathering[backbone]
+        readings = await backbone.read(reads)
         self.computed_tokens += readings.computed_tokens
         self.queue_seconds += readings.queue_seconds
         self.inference_seconds += readings.inference_seconds
-        return readings.outputs
+        return readings
 
 
 def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError]:

@@ -4,14 +4,15 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from rewardserve.models.call import Call
 from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.engine.backbone import Backbone
-from rewardserve.models.errors import ItemError, ModelFault, RequestError
+from rewardserve.models.errors import ItemError, LoadError, ModelFault, RequestError
 from rewardserve.models.kinds.base import Kind, Reward, all_or_raise
+from rewardserve.models.options import OPTION_NAMES
 from rewardserve.models.pairs import Pair
 from rewardserve.models.results import Comparison, Ranked, Ranking, RenderedInput, Rendering, Scores
 from rewardserve.models.settings import unknown_keys
@@ -26,13 +27,24 @@ Candidate = Turns | Fields
 _FINGERPRINT_VERSION = 1
 
 
+@dataclass(frozen=True)
+class _Planned:
+    pair: Pair
+    plan: Any
+
+
 class RewardModel:
     """Safe to call from many threads and event loops at once. Options go over the model's `defaults`."""
 
     def __init__(self, kind: Kind[Any, Any]) -> None:
         self.name = kind.settings.name
         self._kind = kind
-        self._defaults = asdict(kind.settings.defaults)
+        self._defaults = kind.settings.defaults.given()
+        try:
+            kind.admit(kind.settings.defaults)
+        except RequestError as error:
+            kind.close()
+            raise LoadError(f"defaults: {error}") from None
         self._closed = False
         self.fingerprint = digest_of([_FINGERPRINT_VERSION, kind.identity(), self._defaults])[:16]
 
@@ -42,12 +54,17 @@ class RewardModel:
 
     def describe(self) -> dict[str, Any]:
         head = {"name": self.name, "fingerprint": self.fingerprint}
-        return {**head, **self._kind.describe(), "defaults": dict(self._defaults)}
+        abilities = {"can": list(self._kind.can), "takes_options": list(self._kind.takes_options)}
+        return {**head, **self._kind.describe(), **abilities, "defaults": dict(self._defaults)}
+
+    async def aprobe(self) -> None:
+        """Raises RewardError unless the model can answer a tiny call."""
+        await self._kind.probe(self._begin({"on_error": "fail"}))
 
     async def ascore(self, pairs: Iterable[PairLike], **options: Any) -> Scores:
-        call = self._begin(options)
+        call = self._begin(options, "score")
         plans = await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
-        rewards = await _run_valid(self._kind.score, plans, call)
+        rewards = await self._run(self._kind.score, plans, call)
         scores = [_score_of(reward, call) for reward in rewards]
         return Scores(**self._summary(call), scores=scores, details=[*map(_details_of, rewards)])
 
@@ -63,9 +80,9 @@ class RewardModel:
         """`shared` holds pair fields that go with every candidate."""
         if top_n is not None and (type(top_n) is not int or top_n < 1):
             raise RequestError("invalid_option", f"top_n must be a whole number of at least 1, not {top_n!r}")
-        call = self._begin(options)
+        call = self._begin(options, "rerank")
         plans = await self._plan(call, _listed(responses, "responses"), _answering(prompt, shared))
-        rewards = await _run_valid(self._kind.rank, plans, call)
+        rewards = await self._run(self._kind.rank, plans, call)
         order = sorted(range(len(rewards)), key=lambda index: _rank_key(rewards[index]))[:top_n]
         results = [Ranked(at, _score_of(rewards[at], call), _details_of(rewards[at])) for at in order]
         return Ranking(**self._summary(call), results=results)
@@ -74,18 +91,19 @@ class RewardModel:
         self, prompt: Turns, a: Candidate, b: Candidate, *, shared: Fields | None = None, **options: Any
     ) -> Comparison:
         """A bad side always fails the call: a stand-in score would make a made-up probability."""
-        call = self._begin(options)
-        first, second = all_or_raise(await self._plan(call, [a, b], _answering(prompt, shared)))
-        preference = await self._kind.compare(first, second, call)
-        return Comparison(**self._summary(call), prob_a=preference.prob_a, details=preference.details)
+        call = self._begin(options, "compare")
+        sides = all_or_raise(await self._plan(call, [a, b], _answering(prompt, shared)))
+        preference = await self._kind.compare(sides[0].plan, sides[1].plan, call)
+        details = [
+            self._warned(each, side.pair) for each, side in zip(preference.details, sides, strict=True)
+        ]
+        return Comparison(**self._summary(call), prob_a=preference.prob_a, details=details)
 
     async def arender(self, pairs: Iterable[PairLike], **options: Any) -> Rendering:
         call = self._begin(options)
         inputs = [
-            RenderedInput("", [], _details_of(plan))
-            if isinstance(plan, ItemError)
-            else self._kind.render(plan)
-            for plan in await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
+            RenderedInput("", [], _details_of(item)) if isinstance(item, ItemError) else self._render(item)
+            for item in await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
         ]
         call.tokens = sum(len(each.token_ids) for each in inputs)
         return Rendering(**self._summary(call), inputs=inputs)
@@ -112,16 +130,60 @@ class RewardModel:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _begin(self, options: Fields) -> Call:
+    def _begin(self, options: Fields, action: str | None = None) -> Call:
         if self._closed:
             raise RequestError("closed", f"the model {self.name} has been closed")
-        if message := unknown_keys(options, self._defaults, "option"):
+        if action is not None and action not in self._kind.can:
+            raise self._kind.refusal(action)
+        if message := unknown_keys(options, OPTION_NAMES, "option"):
             raise RequestError("invalid_option", message)
-        return Call(replace(self._kind.settings.defaults, **options))
+        call = Call(replace(self._kind.settings.defaults, **options))
+        self._kind.admit(call.options)
+        return call
 
-    async def _plan(self, call: Call, items: Sequence[T], to_pair: Callable[[T], Pair]) -> list[Any]:
-        plans = await call.tokenize(lambda item: self._kind.plan(to_pair(item), call.options), items)
-        return all_or_raise(plans) if call.options.on_error == "fail" else plans
+    async def _plan(
+        self, call: Call, items: Sequence[T], to_pair: Callable[[T], Pair]
+    ) -> list[_Planned | ItemError]:
+        def plan(item: T) -> _Planned:
+            pair = to_pair(item)
+            return _Planned(pair, self._kind.plan(pair, call.options))
+
+        planned = await call.tokenize(plan, items)
+        if call.options.on_error == "fail":
+            all_or_raise(planned)
+        return planned
+
+    async def _run(
+        self,
+        run: Callable[[Sequence[Any], Call], Awaitable[Sequence[Reward | ItemError]]],
+        planned: Sequence[_Planned | ItemError],
+        call: Call,
+    ) -> list[Reward | ItemError]:
+        fresh = iter(await run([item.plan for item in planned if isinstance(item, _Planned)], call))
+        rewards = [
+            item if isinstance(item, ItemError) else self._finished(next(fresh), item.pair)
+            for item in planned
+        ]
+        if call.options.on_error == "fail":
+            all_or_raise(rewards)
+        return rewards
+
+    def _finished(self, reward: Reward | ItemError, pair: Pair) -> Reward | ItemError:
+        if isinstance(reward, ItemError):
+            return reward
+        return _finite(replace(reward, details=self._warned(reward.details, pair)))
+
+    def _render(self, item: _Planned) -> RenderedInput:
+        rendered = self._kind.render(item.plan)
+        return replace(rendered, details=self._warned(rendered.details, item.pair))
+
+    def _warned(self, details: dict[str, Any], pair: Pair) -> dict[str, Any]:
+        unread = [
+            f"{self._kind} does not read {name}, so it had no effect"
+            for name in ("principle", "context")
+            if getattr(pair, name) is not None and name not in self._kind.reads_fields
+        ]
+        return {**details, "warnings": [*details.get("warnings", ()), *unread]} if unread else details
 
     def _summary(self, call: Call) -> dict[str, Any]:
         return {
@@ -130,18 +192,6 @@ class RewardModel:
             "usage": call.usage,
             "timing": call.timing,
         }
-
-
-async def _run_valid(
-    run: Callable[[Sequence[Any], Call], Awaitable[Sequence[Reward | ItemError]]],
-    plans: Sequence[Any],
-    call: Call,
-) -> list[Reward | ItemError]:
-    fresh = iter(await run([plan for plan in plans if not isinstance(plan, ItemError)], call))
-    rewards = [plan if isinstance(plan, ItemError) else _finite(next(fresh)) for plan in plans]
-    if call.options.on_error == "fail":
-        all_or_raise(rewards)
-    return rewards
 
 
 def _finite(reward: Reward | ItemError) -> Reward | ItemError:

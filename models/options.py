@@ -1,8 +1,9 @@
 """The choices that a caller makes for one call."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal, get_args
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
 
 from rewardserve.models.errors import RequestError
 
@@ -11,6 +12,8 @@ SpecialTokens = Literal["text", "parse"]
 Reasoning = Literal["template", "keep", "strip"]
 
 _CHOICES = {"truncation": Truncation, "special_tokens": SpecialTokens, "reasoning": Reasoning}
+KIND_OPTIONS = ("aggregate", "weights", "profile", "per_token")
+"""Those that only some kinds take. None means that one was not given."""
 
 
 @dataclass(frozen=True)
@@ -20,17 +23,43 @@ class Options:
     reasoning: Reasoning = "template"
     on_error: Literal["fail"] | float | None = "fail"
     """Fail the call, or give each bad item this in place of a score."""
+    aggregate: str | None = None
+    weights: Mapping[str, float] | None = None
+    profile: str | None = None
+    per_token: bool | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in get_args(choices):
                 allowed = ", ".join(get_args(choices))
                 raise RequestError("invalid_option", f"{name} must be one of {allowed}, not {value!r}")
-        if self.on_error not in ("fail", None) and not _is_finite_number(self.on_error):
+        if self.on_error not in ("fail", None) and not is_finite_number(self.on_error):
             raise RequestError(
                 "invalid_option", f"on_error must be 'fail', null or a finite number, not {self.on_error!r}"
             )
+        for name, fits, wanted in (
+            ("aggregate", isinstance(self.aggregate, str), "a string"),
+            ("weights", are_named_numbers(self.weights), "an object of names and finite numbers"),
+            ("profile", isinstance(self.profile, str), "a string"),
+            ("per_token", isinstance(self.per_token, bool), "true or false"),
+        ):
+            if (value := getattr(self, name)) is not None and not fits:
+                raise RequestError("invalid_option", f"{name} must be {wanted}, not {value!r:.100}")
+
+    def given(self) -> dict[str, Any]:
+        """The options that have a value."""
+        absent = [name for name in KIND_OPTIONS if getattr(self, name) is None]
+        return {name: value for name, value in asdict(self).items() if name not in absent}
 
 
-def _is_finite_number(value: object) -> bool:
+OPTION_NAMES = tuple(Options.__annotations__)
+
+
+def are_named_numbers(value: object) -> bool:
+    return isinstance(value, Mapping) and all(
+        isinstance(name, str) and is_finite_number(number) for name, number in value.items()
+    )
+
+
+def is_finite_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

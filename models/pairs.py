@@ -11,7 +11,8 @@ Message = dict[str, Any]
 """`role` and a string `content`; perhaps `reasoning_content`, `tool_calls`, `tool_call_id` and `name`."""
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_FORMS = ({"prompt", "response"}, {"messages"}, {"text"})
+_FORMS = ({"prompt", "response"}, {"prompt", "steps"}, {"messages"}, {"text"})
+STEP_SEPARATOR = "\n\n"
 _MAX_NESTING = 64
 
 
@@ -26,6 +27,17 @@ class Pair:
     tools: tuple[dict[str, Any], ...] = ()
     id: str | int | None = None
     metadata: Any = None
+    steps: tuple[str, ...] | None = None
+    """Given in place of the response, which is then these joined by a blank line."""
+    reference: Any = None
+    """The right answer: any JSON value."""
+    principle: str | None = None
+    """What to judge the response by."""
+    context: str | None = None
+    """Whom the response is for: a profile, preferences or a system prompt."""
+    task: str | None = None
+    finished: bool = True
+    """False for a rollout that was cut off."""
 
     @classmethod
     def parse(cls, value: object) -> "Pair":
@@ -42,16 +54,18 @@ class Pair:
         _check_form(fields)
         if messages := fields.pop("messages", None):
             fields.update(prompt=messages[:-1], response=messages[-1:])
+        if "steps" in fields:
+            fields["response"] = _response(STEP_SEPARATOR.join(fields["steps"]), "steps")
         return cls(**fields)
 
 
 def _check_form(fields: Mapping[str, Any]) -> None:
     given = {name for form in _FORMS for name in form if name in fields}
-    if given in ({"prompt"}, {"response"}):
+    if given in ({"prompt"}, {"response"}, {"steps"}):
         _refuse(f"{'response' if 'prompt' in given else 'prompt'} is missing or null")
     if given not in _FORMS:
         found = " and ".join(sorted(given)) or "none of them"
-        _refuse(f"a pair needs prompt and response, or messages, or text; this one has {found}")
+        _refuse(f"a pair needs prompt and response (or steps), or messages, or text; this one has {found}")
     if "text" in fields and fields.get("tools"):
         _refuse("tools cannot go with text, which is already templated")
 
@@ -65,6 +79,12 @@ def _response(value: object, where: str) -> tuple[Message, ...]:
     if messages[0]["role"] != "assistant":
         _refuse(f"{where} must begin with an assistant message, not a {messages[0]['role']} message")
     return messages
+
+
+def _steps(value: object, where: str) -> tuple[str, ...]:
+    if not (steps := _each(_string, value, where)):
+        _refuse(f"{where} is an empty list; it needs at least one step")
+    return steps
 
 
 def _conversation(value: object, where: str) -> tuple[Message, ...]:
@@ -166,6 +186,12 @@ def _identifier(value: object, where: str) -> str | int:
     return _string(value, where) if isinstance(value, str) else value
 
 
+def _boolean(value: object, where: str) -> bool:
+    if not isinstance(value, bool):
+        _refuse(f"{where} must be true or false, not {_describe(value)}")
+    return value
+
+
 def _json_object(value: object, where: str) -> dict[str, Any]:
     copy: dict[str, Any] = _json(_mapping(value, where), where)
     return copy
@@ -228,6 +254,12 @@ _FIELDS: dict[str, Callable[[object, str], Any]] = {
     "tools": lambda value, where: _each(_json_object, value, where),
     "id": _identifier,
     "metadata": lambda value, where: value,
+    "steps": _steps,
+    "reference": _json,
+    "principle": _string,
+    "context": _string,
+    "task": _string,
+    "finished": _boolean,
 }
 
 _MESSAGE_FIELDS: dict[str, Callable[[object, str], Any]] = {

@@ -17,6 +17,7 @@ from rewardserve.serve.errors import HTTPError
 Body = TypeVar("Body", bound=RequestOptions)
 
 PROBLEMS_SHOWN = 10
+_JSON_OPTIONS = {"weights", "per_token"}
 
 
 async def read_body(request: Request, schema: type[Body]) -> Body:
@@ -58,6 +59,9 @@ def _query_options(query: Mapping[str, str]) -> dict[str, Any]:
     if "on_error" in options:
         with suppress(ValueError):
             options["on_error"] = None if query["on_error"] == "null" else float(query["on_error"])
+    for name in options.keys() & _JSON_OPTIONS:
+        with suppress(ValueError, RecursionError):  # Left as text, it is refused with the type that it needs.
+            options[name] = json.loads(query[name])
     return options
 
 

@@ -19,7 +19,7 @@ class Service:
         """Becomes ready once every model has given a real score."""
         for model in self.models.values():
             try:
-                await model.ascore([{"prompt": "Hi", "response": "Hi"}], on_error="fail")
+                await model.aprobe()
             except RewardError as error:
                 raise LoadError(f"{model.name} cannot score even a two-word pair: {error}") from error
             self.metrics.watch(model)

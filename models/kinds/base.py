@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 from rewardserve.models.call import Call
 from rewardserve.models.engine.backbone import Backbone
 from rewardserve.models.errors import ItemError, LoadError, RequestError, ScoringError
-from rewardserve.models.options import Options
+from rewardserve.models.options import KIND_OPTIONS, Options
 from rewardserve.models.pairs import Pair
 from rewardserve.models.resources import Resources
 from rewardserve.models.results import RenderedInput
@@ -39,6 +39,13 @@ class Kind(ABC, Generic[Own, Plan]):
     Settings: ClassVar[type[Any]]
     """A frozen dataclass of the kind's own settings, which raises LoadError for a bad value."""
 
+    # A kind sets these on its class, or on the instance where they depend on its settings.
+    can: tuple[str, ...] = ("score", "rerank", "compare")
+    takes_options: tuple[str, ...] = ()
+    """Those of `KIND_OPTIONS` that it heeds. The others are refused."""
+    reads_fields: tuple[str, ...] = ()
+    """The optional fields of a pair that it heeds. An unread `principle` or `context` earns a warning."""
+
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         """`settings` have been through `prepare`."""
         self.settings = settings
@@ -67,13 +74,26 @@ class Kind(ABC, Generic[Own, Plan]):
         cls.own_settings(settings)
         return settings
 
+    def check_options(self, options: Options) -> None:
+        """Raises RequestError for a value of one of `takes_options` that this model cannot use."""
+
+    def admit(self, options: Options) -> None:
+        """Raises RequestError unless a call may have these options."""
+        for name in KIND_OPTIONS:
+            if getattr(options, name) is not None and name not in self.takes_options:
+                raise RequestError("invalid_option", f"{self} does not take the option {name}")
+        self.check_options(options)
+
+    def refusal(self, action: str) -> RequestError:
+        return RequestError("unsupported", f"{self} cannot {action}; it can {' and '.join(self.can)}")
+
     @abstractmethod
     def plan(self, pair: Pair, options: Options) -> Plan:
         """Validates and tokenizes, on any thread, at no cost to the model. Raises ItemError."""
 
-    @abstractmethod
     async def score(self, plans: Sequence[Plan], call: Call) -> Sequence[Reward | ItemError]:
-        """One result a plan. A kind that cannot score a lone response raises RequestError."""
+        """One result a plan. Only a kind that leaves `score` out of `can` does without this."""
+        raise self.refusal("score")
 
     async def rank(self, plans: Sequence[Plan], call: Call) -> Sequence[Reward | ItemError]:
         """As `score`, for rival responses to one prompt."""
@@ -84,6 +104,17 @@ class Kind(ABC, Generic[Own, Plan]):
         first, second = all_or_raise(await self.score([a, b], call))
         return Preference(sigmoid(first.raw - second.raw), [first.details, second.details])
 
+    async def probe(self, call: Call) -> None:
+        """Does a little real work, to show at the start that the model can. Raises RewardError."""
+        pairs = [Pair.parse(("Hi", response)) for response in ("Hi", "No")]
+        a, b = all_or_raise(await call.tokenize(lambda pair: self.plan(pair, call.options), pairs))
+        if "score" in self.can:
+            all_or_raise(await self.score([a], call))
+        elif "compare" in self.can:
+            await self.compare(a, b, call)
+        else:
+            all_or_raise(await self.rank([a, b], call))
+
     def render(self, plan: Plan) -> RenderedInput:
         raise RequestError("unsupported", f"a {self.name} model has no single input to render")
 
@@ -93,6 +124,9 @@ class Kind(ABC, Generic[Own, Plan]):
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.name, "settings": asdict(cast(Any, self.own)), "notes": []}
+
+    def __str__(self) -> str:
+        return f"the {self.name} model {self.settings.name}"
 
     def close(self) -> None:
         self.resources.built.pop(self.settings.name, None)
