@@ -23,7 +23,7 @@ DRAIN_SECONDS = 30
 LOGGING = LoggingConfig(log_level="WARNING", enable_access_log=False)
 
 # Serve reports a failed constructor only as the text of a traceback, so the message is fenced within it.
-_FENCE = "\x1f"
+_FENCE = "\x02"
 
 
 @dataclass(frozen=True)
