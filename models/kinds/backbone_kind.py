@@ -12,7 +12,7 @@ from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
 from rewardserve.models.resources import Resources
 from rewardserve.models.settings import ModelSettings
-from rewardserve.models.text import Encoded
+from rewardserve.models.text import Encoded, TextEncoder
 
 
 class BackboneKind(Kind[Own, Plan]):
@@ -22,7 +22,7 @@ class BackboneKind(Kind[Own, Plan]):
         if self.layout.checkpoint.digest != settings.digest:
             raise LoadError(f"the files of {settings.path} have changed since it was prepared; start again")
         max_length = self.layout.max_length(settings.max_length)
-        self.encoder = self.layout.make_encoder(max_length)
+        self.encoder = self.make_encoder(self.layout, self.own, max_length)
         self._vocabulary_size: int | None = getattr(self.layout.config.get_text_config(), "vocab_size", None)
         self.backbone = resources.acquire(self.layout, settings.engine, max_length)
         self.backbones.append(self.backbone)
@@ -32,9 +32,10 @@ class BackboneKind(Kind[Own, Plan]):
         layout = layout_of(settings)
         recipe = layout.kind_settings if layout.kind == cls.name else {}
         settings = replace(settings, kind_settings={**recipe, **settings.kind_settings})
-        cls.check(layout, cls.own_settings(settings))
+        own = cls.own_settings(settings)
+        cls.check(layout, own)
         max_length = layout.max_length(settings.max_length)
-        layout.make_encoder(max_length)  # An unusable template should stop the start here.
+        cls.make_encoder(layout, own, max_length)  # An unusable template should stop the start here.
         return replace(
             settings,
             path=settings.path if layout.checkpoint.revision else layout.checkpoint.path,
@@ -49,6 +50,11 @@ class BackboneKind(Kind[Own, Plan]):
     @classmethod
     def check(cls, layout: Layout, own: Own) -> None:
         """Raises LoadError unless this kind, so set, can read the checkpoint."""
+
+    @classmethod
+    def make_encoder(cls, layout: Layout, own: Own, max_length: int) -> TextEncoder:
+        """A kind that writes pairs in its own way overrides this."""
+        return layout.make_encoder(max_length)
 
     def encode(self, pair: Pair, options: Options) -> Encoded:
         encoded = self.encoder.encode(pair, options)

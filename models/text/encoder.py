@@ -1,7 +1,7 @@
 """From a pair to the token ids that are scored."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, get_args
 
@@ -32,6 +32,7 @@ class Encoded:
     truncated_tokens: int
     warnings: list[str]
     token_type_ids: list[int] | None = None
+    written: Written = field(default=Written(Draft(), 0), repr=False, compare=False)
 
 
 class TextEncoder:
@@ -66,7 +67,15 @@ class TextEncoder:
             truncated_tokens=length - len(ids),
             warnings=[*warnings, *self._oddities(written.draft)],
             token_type_ids=layout.token_types(len(ids), prompt_tokens),
+            written=written,
         )
+
+    def token_ends(self, encoded: Encoded) -> list[int]:
+        """The offset in the text at which each token ends."""
+        ends = self._vocabulary.token_ends(encoded.written.draft)
+        if len(ends) != len(encoded.token_ids):
+            raise ItemError("unaligned", "the tokenizer cannot say where this input's tokens lie")
+        return ends
 
     def identity(self) -> dict[str, Any]:
         """All that decides the ids, besides the pair and the options, as JSON values."""
@@ -89,6 +98,9 @@ class TextEncoder:
         truncators = {
             side: Truncator(pair, side, write, self._vocabulary, self.max_length) for side in get_args(Side)
         }
+        if not self._layout.may_cut_response(pair):
+            del truncators["response_end"]
+            problem += ", and steps are never cut off"
         if asked := truncators.pop(options.truncation, None):
             if written := asked.cut():
                 return written

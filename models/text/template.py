@@ -50,7 +50,10 @@ def nonce() -> str:
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any, sources: dict[str, str], vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, tokenizer: Any, sources: dict[str, str], vocabulary: Vocabulary, generation_prompt: bool = False
+    ) -> None:
+        self._generation_prompt = generation_prompt
         self._tokenizer = tokenizer
         self._sources = {name: _with_fixed_date(source) for name, source in sources.items()}
         self._vocabulary = vocabulary
@@ -118,7 +121,11 @@ class ChatTemplate:
             messages = [{**one, "content": [{"type": "text", "text": one["content"]}]} for one in messages]
         source = self._sources.get("tool_use" if tools else "default", self._sources["default"])
         text: str = self._tokenizer.apply_chat_template(
-            messages, tools=tools or None, chat_template=source, tokenize=False
+            messages,
+            tools=tools or None,
+            chat_template=source,
+            tokenize=False,
+            add_generation_prompt=self._generation_prompt,
         )
         return text
 

@@ -105,7 +105,7 @@ class Truncator:
             draft = written.draft.without(*span)
             if (excess := self._count(draft) - self.limit) <= 0:
                 gone_before = max(0, min(span[1], written.response_start) - span[0])
-                return Written(draft, written.response_start - gone_before)
+                return replace(written, draft=draft, response_start=written.response_start - gone_before)
             room -= excess
         return None
 

@@ -90,6 +90,18 @@ class Vocabulary:
             for start, end in _encoding(renamed.tokenizer, disguised.text).offsets
         ]
 
+    def token_ends(self, draft: Draft) -> list[int]:
+        """The offset at which each token ends."""
+        ends: list[int] = []
+        offset = 0
+        for part in draft.parts():
+            # Some tokenizers give no width to a space that they put first, or to spaces that come last.
+            ends += [offset + max(end, 1) for _, end in self.token_spans(part)]
+            offset += len(part.text)
+            if ends:
+                ends[-1] = offset
+        return ends
+
     def sample(self, text: str, second: str | None = None) -> Encoding:
         """One text or a pair, with the tokens that the tokenizer puts around them."""
         return self._stock.encode(text, second)

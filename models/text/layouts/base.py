@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rewardserve.models.options import Options
@@ -18,6 +18,8 @@ class Written:
     response_start: int
     """An offset in the draft's text; 0 where it is not known."""
     warnings: tuple[str, ...] = ()
+    marks: tuple[int, ...] = ()
+    """Where the tokens end at which steps are judged, as offsets from `response_start`."""
 
 
 class Layout(ABC):
@@ -40,6 +42,9 @@ class Layout(ABC):
         """Take text that is already templated."""
         return Written(self._wrapped(Written(self._vocabulary.trusted(text), 0)).draft, 0)
 
+    def may_cut_response(self, pair: Pair) -> bool:
+        return True
+
     def token_types(self, tokens: int, prompt_tokens: int) -> list[int] | None:
         return None
 
@@ -54,7 +59,7 @@ class Layout(ABC):
         if not opening.text and not closing.text:
             return written
         whole = Draft.join([opening, draft, closing], apart=True)
-        return Written(whole, len(opening.text) + written.response_start, written.warnings)
+        return replace(written, draft=whole, response_start=len(opening.text) + written.response_start)
 
 
 def ends_with(draft: Draft, tokens: Draft) -> bool:

@@ -24,9 +24,14 @@ class _Rendering:
 
 
 class ChatLayout(Layout):
-    def __init__(self, vocabulary: Vocabulary, tokenizer: Any, sources: dict[str, str]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, tokenizer: Any, sources: dict[str, str], generation_prompt: bool = False
+    ) -> None:
+        """With `generation_prompt`, the text ends where the assistant would go on to write."""
         super().__init__(vocabulary)
-        self._template = ChatTemplate(tokenizer, sources, vocabulary)
+        if generation_prompt:
+            self._closing = Draft()
+        self._template = ChatTemplate(tokenizer, sources, vocabulary, generation_prompt)
         self._identity = {
             "layout": "chat",
             "templates": sources,
