@@ -13,8 +13,16 @@ from transformers import BitsAndBytesConfig
 from rewardserve.models.engine.kernels.portable import FP8, FP8_MAX, Kernels, Rows, ScaledRows
 from rewardserve.models.engine.settings import Quantization
 
-HEAD_MODULES = ("classification_head", "classifier", "logits_proj", "pooler", "pre_classifier", "score")
-"""What transformers' classifiers call the layers above the backbone. They stay in floating point."""
+HEAD_MODULES = (
+    "classification_head",
+    "classifier",
+    "lm_head",
+    "logits_proj",
+    "pooler",
+    "pre_classifier",
+    "score",
+)
+"""What transformers' models call the layers above the backbone. They stay in floating point."""
 
 
 def bitsandbytes_config(quantization: Quantization, dtype: torch.dtype, spared: Sequence[str]) -> Any:

@@ -18,9 +18,7 @@ from rewardserve.models.text import Encoded, TextEncoder
 class BackboneKind(Kind[Own, Plan]):
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
-        self.layout = layout_of(settings)
-        if self.layout.checkpoint.digest != settings.digest:
-            raise LoadError(f"the files of {settings.path} have changed since it was prepared; start again")
+        self.layout = prepared_layout(settings)
         max_length = self.layout.max_length(settings.max_length)
         self.encoder = self.make_encoder(self.layout, self.own, max_length)
         self._vocabulary_size: int | None = getattr(self.layout.config.get_text_config(), "vocab_size", None)
@@ -54,6 +52,10 @@ class BackboneKind(Kind[Own, Plan]):
     @classmethod
     def make_encoder(cls, layout: Layout, own: Own, max_length: int) -> TextEncoder:
         """A kind that writes pairs in its own way overrides this."""
+        return layout.make_encoder(max_length)
+
+    @classmethod
+    def make_encoder(cls, layout: Layout, own: Own, max_length: int) -> TextEncoder:
         return layout.make_encoder(max_length)
 
     def encode(self, pair: Pair, options: Options) -> Encoded:
@@ -94,6 +96,26 @@ def layout_of(settings: ModelSettings) -> Layout:
         raise LoadError(f"{settings.name} needs a path: a hub name, a folder, or demo")
     kind_named = settings.kind is not None  # Its `check` refuses a language model if it needs a head.
     return open_layout(settings.path, settings.revision, settings.layout, or_language_model=kind_named)
+
+
+def pinned(settings: ModelSettings, layout: Layout) -> ModelSettings:
+    """With nothing about the checkpoint or the hardware left to be decided."""
+    return replace(
+        settings,
+        path=settings.path if layout.checkpoint.revision else layout.checkpoint.path,
+        layout=layout.name,
+        revision=layout.checkpoint.revision,
+        max_length=layout.max_length(settings.max_length),
+        engine=settle(settings.engine, layout.config),
+        digest=layout.checkpoint.digest,
+    )
+
+
+def prepared_layout(settings: ModelSettings) -> Layout:
+    layout = layout_of(settings)
+    if layout.checkpoint.digest != settings.digest:
+        raise LoadError(f"the files of {settings.path} have changed since it was prepared; start again")
+    return layout
 
 
 def input_details(encoded: Encoded) -> dict[str, Any]:

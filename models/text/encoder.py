@@ -1,6 +1,6 @@
 """From a pair to the token ids that are scored."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, get_args
@@ -32,6 +32,8 @@ class Encoded:
     truncated_tokens: int
     warnings: list[str]
     token_type_ids: list[int] | None = None
+    draft: Draft | None = None
+    """The text with its control tokens marked, for those who add to it."""
     written: Written = field(default=Written(Draft(), 0), repr=False, compare=False)
 
 
@@ -67,6 +69,7 @@ class TextEncoder:
             truncated_tokens=length - len(ids),
             warnings=[*warnings, *self._oddities(written.draft)],
             token_type_ids=layout.token_types(len(ids), prompt_tokens),
+            draft=written.draft,
             written=written,
         )
 
@@ -95,9 +98,7 @@ class TextEncoder:
         if pair.text is not None:
             raise ItemError("too_long", f"{problem}; truncation needs a prompt and a response, not text")
         write = partial(self._layout.write, options=options)
-        truncators = {
-            side: Truncator(pair, side, write, self._vocabulary, self.max_length) for side in get_args(Side)
-        }
+        truncators = {side: self._truncator(pair, side, write) for side in get_args(Side)}
         if not self._layout.may_cut_response(pair):
             del truncators["response_end"]
             problem += ", and steps are never cut off"
@@ -108,6 +109,9 @@ class TextEncoder:
         cures = " or ".join(f"truncation={side}" for side in truncators if truncators[side].would_do())
         advice = f"{cures} would cut it to fit" if cures else _NO_CURE
         raise ItemError("too_long", f"{problem}; {advice}")
+
+    def _truncator(self, pair: Pair, side: Side, write: Callable[[Pair], Written]) -> Truncator:
+        return Truncator(pair, side, write, self._vocabulary, self.max_length)
 
     def _oddities(self, draft: Draft) -> Iterator[str]:
         if control := self._vocabulary.typed_control(draft):
