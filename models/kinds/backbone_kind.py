@@ -34,16 +34,7 @@ class BackboneKind(Kind[Own, Plan]):
         cls.check(layout, own)
         max_length = layout.max_length(settings.max_length)
         cls.make_encoder(layout, own, max_length)  # An unusable template should stop the start here.
-        return replace(
-            settings,
-            path=settings.path if layout.checkpoint.revision else layout.checkpoint.path,
-            kind=cls.name,
-            layout=layout.name,
-            revision=layout.checkpoint.revision,
-            max_length=max_length,
-            engine=settle(settings.engine, layout.config),
-            digest=layout.checkpoint.digest,
-        )
+        return pinned(replace(settings, kind=cls.name), layout)
 
     @classmethod
     def check(cls, layout: Layout, own: Own) -> None:
@@ -52,10 +43,6 @@ class BackboneKind(Kind[Own, Plan]):
     @classmethod
     def make_encoder(cls, layout: Layout, own: Own, max_length: int) -> TextEncoder:
         """A kind that writes pairs in its own way overrides this."""
-        return layout.make_encoder(max_length)
-
-    @classmethod
-    def make_encoder(cls, layout: Layout, own: Own, max_length: int) -> TextEncoder:
         return layout.make_encoder(max_length)
 
     def encode(self, pair: Pair, options: Options) -> Encoded:
