@@ -83,7 +83,7 @@ def start_proxy(host: str, port: int) -> None:
     try:
         serve.start(http_options={"host": host, "port": port}, logging_config=LOGGING)
     except Exception as error:
-        raise StartError(f"Ray Serve did not start on {host}:{port}: {_reason(error)}") from error
+        raise StartError(f"Ray Serve did not start on {host}:{port}: {_reason(str(error))}") from error
 
 
 def deploy(app: serve.Application) -> None:
@@ -91,10 +91,10 @@ def deploy(app: serve.Application) -> None:
     try:
         serve.run(app, name=NAME)
     except RuntimeError as error:
-        fenced = re.search(f"{_FENCE}(.*?){_FENCE}", str(error), re.DOTALL)
-        raise StartError(
-            fenced[1] if fenced else f"a replica died while loading: {_reason(error)}"
-        ) from error
+        report = serve.status().applications[NAME].deployments[NAME].message or str(error)
+        if fenced := re.search(f"{_FENCE}(.*?){_FENCE}", report, re.DOTALL):
+            raise StartError(fenced[1]) from error
+        raise StartError(f"a replica died while loading: {_reason(report)}") from error
 
 
 def withdraw() -> None:
@@ -103,6 +103,6 @@ def withdraw() -> None:
         serve.delete(NAME)
 
 
-def _reason(error: Exception) -> str:
+def _reason(report: str) -> str:
     """Ray's messages hold a remote traceback, which ends with the cause."""
-    return str(error).strip().rpartition("\n")[2]
+    return report.strip().rpartition("\n")[2]
