@@ -29,10 +29,16 @@ class Resources:
                 layout.load_model, layout.config, engine, max_length=max_length, whole_classifier=whole
             )
         self._users[key] += 1
-        return self._backbones[key]
+        backbone = self._backbones[key]
+        try:
+            adapter = layout.checkpoint.load_adapter()
+            return backbone.under(adapter) if adapter else backbone
+        except BaseException:
+            self.release(backbone)
+            raise
 
     def release(self, backbone: Backbone) -> None:
-        key = next(key for key, held in self._backbones.items() if held is backbone)
+        key = next(key for key, held in self._backbones.items() if held.shares_weights(backbone))
         self._users[key] -= 1
         if not self._users[key]:
             self._backbones.pop(key).close()

@@ -13,6 +13,7 @@ from rewardserve.models.checkpoints.digests import digest_files
 from rewardserve.models.checkpoints.files import support_files, weight_files
 from rewardserve.models.checkpoints.hub import download, first_line
 from rewardserve.models.checkpoints.tensors import StoredTensor, list_tensors
+from rewardserve.models.engine.reads import Adapter
 from rewardserve.models.errors import LoadError
 
 _FULL_FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
@@ -51,6 +52,19 @@ class Checkpoint:
         """Of the weights, the config and the tokenizer."""
         return digest_files([*weight_files(self.folder), *support_files(self.folder)])
 
+    @property
+    def backbone_digest(self) -> str:
+        """Of the files that stay the same whichever adapter is run on them."""
+        return self.digest
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return any(any(self.folder.glob(name)) for name in ("tokenizer.json", "vocab.*", "*.model"))
+
+    def load_adapter(self) -> Adapter | None:
+        """What has to be added to the weights in `folder`, if anything."""
+        return None
+
     @cached_property
     def raw_config(self) -> dict[str, Any]:
         """config.json as written, for families that transformers does not know. Empty if there is none."""
@@ -75,7 +89,7 @@ class Checkpoint:
 
     def load_tokenizer(self) -> PreTrainedTokenizerBase:
         # Given no files, transformers makes up an empty tokenizer from the config.
-        if not any(any(self.folder.glob(name)) for name in ("tokenizer.json", "vocab.*", "*.model")):
+        if not self.has_tokenizer:
             raise LoadError(f"{self} has no tokenizer; save it beside the weights")
         try:
             tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)

@@ -20,7 +20,7 @@ SUPPORT_FILES = (
     "*.model",
 )
 INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
-SIDE_HEADS = ("*head*.safetensors",)
+SIDE_HEADS = ("*head*.safetensors", "*head*.bin")
 
 # In transformers' order of preference, so that we inspect the files that it will load.
 _MODEL_FILES = ("model.safetensors", INDEXES[0], "pytorch_model.bin", INDEXES[1])

@@ -55,6 +55,14 @@ class Adapters:
         return outputs
 
 
+def attach(adapter: Adapter, model: nn.Module) -> None:
+    """Puts a model that nobody shares under one adapter for good."""
+    adapters = Adapters(model)
+    adapters.check(adapter)
+    adapters.hook_into(model)
+    adapters.active = adapter
+
+
 @dataclass(frozen=True)
 class AdaptedRunner:
     runner: Runner

@@ -1,6 +1,7 @@
 """A model resident on its device, which any number of callers can read at once."""
 
 import asyncio
+import copy
 from collections.abc import Callable, Sequence
 
 import torch
@@ -8,7 +9,7 @@ from transformers import PretrainedConfig
 
 from rewardserve.models.engine.hardware import settle
 from rewardserve.models.engine.paths import open_path
-from rewardserve.models.engine.reads import EngineInfo, PassReport, Read, Readings
+from rewardserve.models.engine.reads import Adapter, EngineInfo, PassReport, Read, Readings
 from rewardserve.models.engine.scheduler import Scheduler
 from rewardserve.models.engine.settings import EngineSettings
 from rewardserve.models.engine.weights import ModelLoader
@@ -50,6 +51,17 @@ class Backbone:
         self._scheduler = Scheduler(path.runner, one_item_a_pass=settings.deterministic)
         self.observers: list[Callable[[PassReport], None]] = self._scheduler.observers
         """Called after each pass, on the device's thread."""
+        self._adapter: Adapter | None = None
+
+    def under(self, adapter: Adapter) -> "Backbone":
+        """The same weights and queue, with every read run under this adapter."""
+        self.check_adapter(adapter)
+        adapted = copy.copy(self)
+        adapted._adapter = adapter
+        return adapted
+
+    def shares_weights(self, other: "Backbone") -> bool:
+        return self._scheduler is other._scheduler
 
     @property
     def queued_tokens(self) -> int:
@@ -57,6 +69,8 @@ class Backbone:
 
     async def read(self, reads: Sequence[Read]) -> Readings:
         """Cancelling the task drops the reads that have not started."""
+        if self._adapter:
+            reads = [read.under(self._adapter) for read in reads]
         return await asyncio.wrap_future(self._scheduler.submit(reads))
 
     def close(self) -> None:

@@ -79,6 +79,17 @@ class Read:
     def __len__(self) -> int:
         return len(self.token_ids)
 
+    def under(self, adapter: Adapter) -> "Read":
+        return Read(
+            self.token_ids,
+            self.positions,
+            self.head,
+            reusable=self.reusable,
+            token_type_ids=self.token_type_ids,
+            adapter=adapter,
+            inputs=self.inputs,
+        )
+
 
 @dataclass(frozen=True)
 class Readings:

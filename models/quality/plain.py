@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.engine.backbone import Backbone
-from rewardserve.models.engine.reads import EngineInfo, Read, Readings
+from rewardserve.models.engine.reads import Adapter, EngineInfo, Read, Readings
 from rewardserve.models.engine.settings import EngineSettings
 from rewardserve.models.errors import LoadError, ModelFault
 from rewardserve.models.kinds.backbone_kind import layout_of
@@ -65,6 +65,8 @@ class _PlainBackbone:
             room = {card: torch.cuda.mem_get_info(card)[0] for card in _cards(engine)}
             placement = {"device_map": "balanced", "max_memory": room}
         self._model = layout.load_model(dtype=getattr(torch, engine.dtype), **placement)
+        if adapter := layout.checkpoint.load_adapter():
+            _merge(adapter, self._model)
         self._whole_classifier = layout.whole_classifier
         self.output_device = torch.device(engine.device)
         self.info = EngineInfo(engine.device, engine.dtype, "none", "plain", max_length, deterministic=True)
@@ -79,7 +81,8 @@ class _PlainBackbone:
     def _run(self, read: Read) -> NDArray[np.float32] | ModelFault:
         inputs = {"input_ids": read.token_ids.tolist(), "token_type_ids": read.token_type_ids}
         output = self._model(
-            **{name: torch.tensor([ids], device=self._model.device) for name, ids in inputs.items() if ids}
+            **{name: torch.tensor([ids], device=self._model.device) for name, ids in inputs.items() if ids},
+            **{name: value.to(self._model.device) for name, value in (read.inputs or {}).items()},
         )
         states = output.logits if self._whole_classifier else output.last_hidden_state[0]
         next_ids = torch.tensor(np.append(read.token_ids[1:], -1)[read.positions], device=self.output_device)
@@ -87,6 +90,15 @@ class _PlainBackbone:
         if not values.isfinite().all():
             return ModelFault("non_finite", "plain transformers gave a value that is not a finite number")
         return values.cpu().numpy()
+
+
+def _merge(adapter: Adapter, model: torch.nn.Module) -> None:
+    weights = dict(model.named_parameters())
+    for name, (down, up) in adapter.layers.items():
+        weight = weights.get(f"{name}.weight")
+        if weight is None or weight.shape != (len(up), down.shape[1]):
+            raise LoadError(f"the adapter's weights for {name} fit no linear layer of its base model")
+        weight.data += (up @ down).to(weight)
 
 
 class _PlainResources(Resources):

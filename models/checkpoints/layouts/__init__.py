@@ -7,6 +7,7 @@ from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.checkpoints.layouts.classifier import explain_refusal
 from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.checkpoints.lora import with_base
 from rewardserve.models.discovery import named_subclasses
 from rewardserve.models.errors import LoadError
 
@@ -25,11 +26,12 @@ def open_layout(
     """
     chosen = _named(name) if name else _claiming(path)
     if chosen:
-        layout = chosen(chosen.locate(path, revision))
+        layout = chosen(with_base(chosen.locate(path, revision)))
     else:
-        checkpoint = Checkpoint(path, revision)
+        checkpoint = with_base(Checkpoint(path, revision))
         layout = _recognising(checkpoint, or_language_model)(checkpoint)
     layout.check()
+    layout.checkpoint.load_adapter()  # A faulty one should stop the start before its base is loaded.
     return layout
 
 

@@ -87,7 +87,7 @@ class Layout:
     @property
     def backbone_digest(self) -> str:
         """Models that agree on this, and on how they are run, share one backbone."""
-        return self.checkpoint.digest
+        return self.checkpoint.backbone_digest
 
     def max_length(self, asked: int | None = None) -> int:
         limit = self.position_limit

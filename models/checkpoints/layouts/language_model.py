@@ -15,6 +15,7 @@ from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.checkpoints.pretrained import LEFTOVERS, load_strictly
 from rewardserve.models.checkpoints.tensors import name_some
+from rewardserve.models.engine.adapters import attach
 from rewardserve.models.engine.reads import Head
 from rewardserve.models.errors import LoadError
 
@@ -85,9 +86,12 @@ class LanguageModel(Layout):
     def load_language_model(self, **kwargs: Any) -> PreTrainedModel:
         """With its output layer, as generating needs it."""
         folder, config = self.checkpoint.folder, copy.deepcopy(self.config)
-        return load_strictly(
+        model = load_strictly(
             AutoModelForCausalLM, folder, used_elsewhere=self.head_tensors, config=config, **kwargs
         )
+        if adapter := self.checkpoint.load_adapter():
+            attach(adapter, model.base_model)
+        return model
 
     @cached_property
     def _scale_and_cap(self) -> tuple[float, float | None]:
