@@ -145,7 +145,7 @@ class RewardModel:
         self, call: Call, items: Sequence[T], to_pair: Callable[[T], Pair]
     ) -> list[_Planned | ItemError]:
         def plan(item: T) -> _Planned:
-            pair = to_pair(item)
+            pair = self._kind.admit_pair(to_pair(item))
             return _Planned(pair, self._kind.plan(pair, call.options))
 
         planned = await call.tokenize(plan, items)

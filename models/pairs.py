@@ -1,14 +1,18 @@
 """What is scored: a prompt and a response, brought to one form from the several that callers may use."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from rewardserve.models.errors import ItemError
+from rewardserve.models.images import Image
 
 Message = dict[str, Any]
-"""`role` and a string `content`; perhaps `reasoning_content`, `tool_calls`, `tool_call_id` and `name`."""
+"""`role` and a string `content`; perhaps `reasoning_content`, `tool_calls`, `tool_call_id` and `name`.
+
+A user's may also have `images`, taken out of its content.
+"""
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _FORMS = ({"prompt", "response"}, {"prompt", "steps"}, {"messages"}, {"text"})
@@ -38,6 +42,10 @@ class Pair:
     task: str | None = None
     finished: bool = True
     """False for a rollout that was cut off."""
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in (*self.prompt, *self.response) for image in message.get("images", ())]
 
     @classmethod
     def parse(cls, value: object) -> "Pair":
@@ -119,6 +127,9 @@ def _message(value: object, where: str) -> Message:
         name = "reasoning_content" if key in ("reasoning", "thinking") else key
         if name not in _MESSAGE_FIELDS:
             _refuse(f"{where} has the unknown field {key!r:.60}; it may have {', '.join(_MESSAGE_FIELDS)}")
+        if name == "content" and isinstance(given, list | tuple):
+            given, images = _split_parts(given, f"{where}.content")
+            message.update({"images": images} if images else {})
         parsed = _MESSAGE_FIELDS[name](given, f"{where}.{key}")
         if message.setdefault(name, parsed) != parsed:
             _refuse(f"{where} gives two different texts as its reasoning")
@@ -127,6 +138,8 @@ def _message(value: object, where: str) -> Message:
     assistants_own = sorted(message.keys() & {"reasoning_content", "tool_calls"})
     if assistants_own and message["role"] != "assistant":
         _refuse(f"{where} has {assistants_own[0]}, which only an assistant message may have")
+    if "images" in message and message["role"] != "user":
+        _refuse(f"{where} has an image, which only a user message may have")
     if "content" not in message and not assistants_own:
         _refuse(f"{where}.content is missing or null")
     return {"content": "", **message}
@@ -138,16 +151,20 @@ def _role(value: object, where: str) -> str:
     return value
 
 
-def _content(value: object, where: str) -> str:
-    if isinstance(value, list | tuple):
-        return "".join(_each(_text_part, value, where))
-    return _string(value, where)
+def _split_parts(parts: Sequence[object], where: str) -> tuple[str, tuple[Image, ...]]:
+    text, images = "", []
+    for index, part in enumerate(parts):
+        if isinstance(part, Mapping) and part.get("type") == "image_url":
+            images.append(Image.parse(part, f"{where}[{index}]", len(text)))
+        else:
+            text += _text_part(part, f"{where}[{index}]")
+    return text, tuple(images)
 
 
 def _text_part(value: object, where: str) -> str:
     part = _mapping(value, where)
     if part.get("type") != "text":
-        _refuse(f"{where} has type {part.get('type')!r:.60}; only text parts can be scored")
+        _refuse(f"{where} has type {part.get('type')!r:.60}; only text and image_url parts can be scored")
     if unknown := [key for key in part if key not in ("type", "text") and part[key] is not None]:
         _refuse(f"{where} has the unknown field {unknown[0]!r:.60}")
     return _string(part.get("text"), f"{where}.text")
@@ -264,7 +281,7 @@ _FIELDS: dict[str, Callable[[object, str], Any]] = {
 
 _MESSAGE_FIELDS: dict[str, Callable[[object, str], Any]] = {
     "role": _role,
-    "content": _content,
+    "content": _string,
     "reasoning_content": _string,
     "tool_calls": lambda value, where: list(_each(_tool_call, value, where)),
     "tool_call_id": _string,

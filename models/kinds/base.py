@@ -84,6 +84,12 @@ class Kind(ABC, Generic[Own, Plan]):
                 raise RequestError("invalid_option", f"{self} does not take the option {name}")
         self.check_options(options)
 
+    def admit_pair(self, pair: Pair) -> Pair:
+        """Raises ItemError for a pair whose score would mean nothing without what this kind cannot read."""
+        if "images" not in self.reads_fields and (images := pair.images):
+            raise ItemError("unsupported", f"{images[0].where} is an image, and {self} reads only text")
+        return pair
+
     def refusal(self, action: str) -> RequestError:
         return RequestError("unsupported", f"{self} cannot {action}; it can {' and '.join(self.can)}")
 

@@ -72,7 +72,7 @@ def test_tool_arguments_are_decoded_unless_that_would_lose_something(given, pars
         (([{"role": "user"}], "b"), "prompt[0].content is missing"),
         (([{**USER, "contnet": "a"}], "b"), "unknown field 'contnet'"),
         (([{**USER, "reasoning_content": "a"}], "b"), "only an assistant message"),
-        (([{"role": "user", "content": [{"type": "image_url"}]}], "b"), "content[0] has type 'image_url'"),
+        (([{"role": "user", "content": [{"type": "video_url"}]}], "b"), "content[0] has type 'video_url'"),
         (("a", [{**ASSISTANT, "reasoning": "x", "reasoning_content": "y"}]), "two different texts"),
         (("a", [{**ASSISTANT, "tool_calls": [{"function": {}}]}]), "function.name must be a string"),
         (("a", calling({"x": {1, 2}})), "only JSON values"),
