@@ -28,7 +28,7 @@ def load_strictly(
     try:
         with _quiet():
             model, report = model_class.from_pretrained(
-                folder,
+                None if "state_dict" in kwargs else folder,
                 trust_remote_code=False,
                 weights_only=True,
                 output_loading_info=True,

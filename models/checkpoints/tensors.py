@@ -2,12 +2,13 @@
 
 import pickle
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
 from rewardserve.models.checkpoints.hub import first_line
@@ -43,6 +44,12 @@ def list_tensors(file: Path) -> list[StoredTensor]:
         raise LoadError(f"{file} is corrupt or holds more than weights, so it was not loaded") from error
     except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, AttributeError) as error:
         raise LoadError(f"{file} is corrupt or incomplete ({first_line(error)})") from error
+
+
+def map_tensors(tensors: Iterable[StoredTensor]) -> Iterator[tuple[str, Tensor]]:
+    """All that is in these tensors' files, mapped into memory where the format allows."""
+    for file in dict.fromkeys(each.file for each in tensors):
+        yield from (load_file(file) if file.suffix == ".safetensors" else _unpickle(file)).items()
 
 
 def name_some(names: Iterable[str]) -> str:

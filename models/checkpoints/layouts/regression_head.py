@@ -1,0 +1,25 @@
+"""OpenBMB's Eurus and UltraRM: one linear layer, named `regression_head`."""
+
+from collections.abc import Sequence
+
+from rewardserve.models.checkpoints.checkpoint import Checkpoint
+from rewardserve.models.checkpoints.layouts.stacked_head import StackedHead
+from rewardserve.models.checkpoints.stacked import Stack
+
+
+class RegressionHead(StackedHead):
+    name = "regression-head"
+
+    @classmethod
+    def recognises(cls, checkpoint: Checkpoint) -> bool:
+        return "regression_head.weight" in checkpoint.tensors
+
+    @property
+    def stack(self) -> Stack:
+        return Stack(self.checkpoint, ["regression_head"], biased=False)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        if self.tokenizer.chat_template:
+            return ()
+        return ["It ships no chat template. Write each input as its model card does, and send it as text."]

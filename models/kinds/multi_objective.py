@@ -1,0 +1,149 @@
+"""Several named objectives from one head, and their weighted sum as the reward."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.layouts.base import HeadLayout, Layout
+from rewardserve.models.checkpoints.layouts.gated import GatedLayout
+from rewardserve.models.engine.reads import Head, Read
+from rewardserve.models.errors import ItemError, LoadError, RequestError
+from rewardserve.models.kinds.backbone_kind import BackboneKind, input_details
+from rewardserve.models.kinds.base import Reward
+from rewardserve.models.options import Options, are_named_numbers
+from rewardserve.models.pairs import Pair
+from rewardserve.models.resources import Resources
+from rewardserve.models.results import RenderedInput
+from rewardserve.models.settings import ModelSettings, unknown_keys
+from rewardserve.models.text import Encoded
+
+Weights = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class MultiObjectiveSettings:
+    objectives: Sequence[str] | None = None
+    """A name for each of the head's outputs, in place of the checkpoint's."""
+    weights: Weights | None = None
+    """By name. An objective that is left out weighs nothing. By default the model's gate decides."""
+
+
+@dataclass(frozen=True)
+class ObjectivesPlan:
+    encoded: Encoded
+    read: Read
+    weights: Weights | None
+
+
+class MultiObjective(BackboneKind[MultiObjectiveSettings, ObjectivesPlan]):
+    name = "multi-objective"
+    Settings = MultiObjectiveSettings
+    takes_options: tuple[str, ...] = ("weights",)
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        layout, device = cast(HeadLayout, self.layout), self.backbone.output_device
+        self._names = objective_names(layout, self.own)
+        self._read_position = layout.read_position
+        self._gated = layout if isinstance(layout, GatedLayout) else None
+        self._quantiles = self._gated.quantiles if self._gated else 1
+        self._head = _with_gate(self._gated, device) if self._gated else layout.load_head(device)
+
+    @classmethod
+    def check(cls, layout: Layout, own: MultiObjectiveSettings) -> None:
+        if not isinstance(layout, HeadLayout):
+            raise LoadError(f"{layout.checkpoint} has no trained reward head, which a {cls.name} model needs")
+        names = objective_names(layout, own)
+        if own.weights is not None and (fault := weights_fault(own.weights, names)):
+            raise LoadError(f"weights: {fault}")
+
+    def check_options(self, options: Options) -> None:
+        if options.weights is not None and (fault := weights_fault(options.weights, self._names)):
+            raise RequestError("invalid_option", f"weights: {fault}")
+
+    def weights_for(self, options: Options) -> Weights | None:
+        return options.weights or self.own.weights
+
+    def plan(self, pair: Pair, options: Options) -> ObjectivesPlan:
+        encoded, weights = self.encode(pair, options), self.weights_for(options)
+        positions = [self._read_position(encoded.token_ids)]
+        if weights is None and self._gated:
+            positions.insert(0, self._gated.gate_position(encoded.token_ids))
+        elif weights is None and len(self._names) == 1:
+            weights = {self._names[0]: 1.0}
+        read = Read(
+            encoded.token_ids,
+            positions,
+            self._head,
+            reusable=encoded.prompt_tokens,
+            token_type_ids=encoded.token_type_ids,
+        )
+        return ObjectivesPlan(encoded, read, weights)
+
+    async def score(self, plans: Sequence[ObjectivesPlan], call: Call) -> list[Reward | ItemError]:
+        if not self._gated and any(plan.weights is None for plan in plans):
+            raise RequestError(
+                "invalid_option",
+                f"{self} has no weights of its own to combine {', '.join(self._names)}; "
+                f"give the option {' or '.join(self.takes_options)}",
+            )
+        outputs = await call.read(self.backbone, [plan.read for plan in plans])
+        return [
+            output if isinstance(output, ItemError) else self._reward(output, plan)
+            for plan, output in zip(plans, outputs, strict=True)
+        ]
+
+    async def probe(self, call: Call) -> None:
+        if not self._gated:
+            call.options = replace(call.options, weights={self._names[0]: 1.0})
+        await super().probe(call)
+
+    def render(self, plan: ObjectivesPlan) -> RenderedInput:
+        return RenderedInput(plan.encoded.text, plan.encoded.token_ids, input_details(plan.encoded))
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "objectives": list(self._names)}
+
+    def _reward(self, output: NDArray[np.float32], plan: ObjectivesPlan) -> Reward:
+        count = len(self._names)
+        values = output[-1, : count * self._quantiles].astype(np.float64).reshape(count, -1)
+        gate = output[0, -count:]
+        weights = gate if plan.weights is None else np.array([plan.weights.get(n, 0.0) for n in self._names])
+        quantiles = weights @ values
+        details = {
+            **input_details(plan.encoded),
+            "objectives": dict(zip(self._names, values.mean(1).tolist(), strict=True)),
+            "weights": dict(zip(self._names, weights.tolist(), strict=True)),
+        }
+        if self._quantiles > 1:
+            details["quantiles"] = quantiles.tolist()
+        score = float(quantiles.mean())
+        return Reward(score, score, details)
+
+
+def objective_names(layout: HeadLayout, own: MultiObjectiveSettings) -> list[str]:
+    count, names = len(layout.labels), layout.labels if own.objectives is None else own.objectives
+    listed = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    if not (listed and len(set(names)) == len(names) == count):
+        raise LoadError(
+            f"objectives must be {count} different names, one for each output of {layout.checkpoint}, "
+            f"not {names!r}"
+        )
+    return list(names)
+
+
+def weights_fault(weights: object, names: Collection[str]) -> str | None:
+    if not (are_named_numbers(weights) and weights):
+        return f"give a finite number for one or more of {', '.join(names)}, not {weights!r:.100}"
+    return unknown_keys(cast(Weights, weights), names, "objective")
+
+
+def _with_gate(layout: GatedLayout, device: torch.device) -> Head:
+    """Gives the objectives' outputs and then their weights, so that one read serves for both."""
+    heads = layout.stack.load(device), layout.load_gate(device)
+    return lambda states, next_ids: torch.cat([head(states, next_ids) for head in heads], 1)

@@ -1,0 +1,24 @@
+"""A conversation that gets the system prompt of the model's training, unless it has its own."""
+
+from dataclasses import replace
+from typing import Any
+
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.layouts.chat import ChatLayout
+from rewardserve.models.text.vocabulary import Vocabulary
+
+
+class DefaultSystemLayout(ChatLayout):
+    def __init__(self, vocabulary: Vocabulary, tokenizer: Any, sources: dict[str, str], system: str) -> None:
+        super().__init__(vocabulary, tokenizer, sources)
+        self._system = system
+
+    def write(self, pair: Pair, options: Options) -> Written:
+        if pair.prompt[0]["role"] not in ("system", "developer"):
+            pair = replace(pair, prompt=({"role": "system", "content": self._system}, *pair.prompt))
+        return super().write(pair, options)
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "system": self._system}

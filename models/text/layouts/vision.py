@@ -1,0 +1,78 @@
+"""A conversation with images, each written as the run of tokens that its features will replace."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rewardserve.models.pairs import Message, Pair
+from rewardserve.models.text.layouts.chat import ChatLayout, _Rendering
+from rewardserve.models.text.template import ChatTemplate, Tools, nonce
+from rewardserve.models.text.vocabulary import Vocabulary
+
+_MARK = nonce()
+_MARKED_IMAGE = re.compile(rf"{_MARK}([0-9]{{9}})")
+"""Stands for an image in a message's content, and says how many tokens it takes."""
+
+
+def with_marks(pair: Pair, token_counts: Sequence[int]) -> Pair:
+    """The pair as `VisionLayout` takes it, given how many tokens each of its images takes."""
+    counts, prompt = iter(token_counts), []
+    for message in pair.prompt:
+        content, start = "", 0
+        for image in message.get("images", ()):
+            content += f"{message['content'][start : image.offset]}{_MARK}{next(counts):09}"
+            start = image.offset
+        rest = {key: value for key, value in message.items() if key != "images"}
+        prompt.append({**rest, "content": content + message["content"][start:]})
+    return replace(pair, prompt=tuple(prompt))
+
+
+class VisionLayout(ChatLayout):
+    def __init__(
+        self, vocabulary: Vocabulary, tokenizer: Any, sources: dict[str, str], image_token_id: int
+    ) -> None:
+        super().__init__(vocabulary, tokenizer, sources)
+        self._token = vocabulary.spell([image_token_id]).text
+        self._image_template = _ImageTemplate(tokenizer, sources, vocabulary, self._token)
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "image_token": self._token}
+
+    def _render(
+        self, messages: Sequence[Message], pair: Pair, trust: bool, verbatim: Collection[int] = ()
+    ) -> _Rendering:
+        """What the template drops is traced with the marks left in as text."""
+        traced = super()._render(messages, pair, trust, verbatim)
+        if not any(_MARK in message["content"] for message in messages):
+            return traced
+        render = self._image_template.render
+        return replace(
+            traced, draft=render(messages, pair.tools, trust=trust, may_splice=True, verbatim=verbatim)
+        )
+
+
+class _ImageTemplate(ChatTemplate):
+    def __init__(self, tokenizer: Any, sources: dict[str, str], vocabulary: Vocabulary, token: str) -> None:
+        self._token = token
+        super().__init__(tokenizer, sources, vocabulary)
+
+    def _apply(self, messages: list[Message], tools: Tools, in_parts: bool) -> str:
+        counts = [int(count) for one in messages for count in _MARKED_IMAGE.findall(one["content"])]
+        parted = [
+            {**one, "content": _parts(one["content"])} if in_parts or _MARK in one["content"] else one
+            for one in messages
+        ]
+        first, *rest = super()._apply(parted, tools, False).split(self._token)
+        if len(rest) != len(counts):
+            raise ValueError(f"it wrote {len(rest)} image tokens for {len(counts)} images")
+        return first + "".join(self._token * count + text for count, text in zip(counts, rest, strict=True))
+
+
+def _parts(content: str) -> list[dict[str, str]]:
+    pieces = _MARKED_IMAGE.split(content)
+    return [
+        {"type": "image"} if at % 2 else {"type": "text", "text": piece}
+        for at, piece in enumerate(pieces)
+        if piece or len(pieces) == 1
+    ]
