@@ -31,9 +31,8 @@ _CHANGES_A_VALUE = re.compile(
     rf"\b(?:{_MATHS_WORDS}|not|than|least|most|minus|negative|squared|cubed|factorial|hundred|thousand"
     r"|[mb]illion|[b-z])\b"
 )
-_PROSE = re.compile(
-    rf"(?<![\\\w])(?!(?:{_MATHS_WORDS})\b)[A-Za-z]{{2,}},? (?!(?:{_MATHS_WORDS})\b)[A-Za-z]{{2,}}"
-)
+_WORD = re.compile(rf"(?<![\\\w{{])(?!(?:{_MATHS_WORDS})\b)[A-Za-z]{{2,}}\b")
+_PROSE = re.compile(f"{_WORD.pattern},? {_WORD.pattern}")
 _TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}")
 _DECORATION = re.compile(r"\\(?:left|right)\b|(?<!\\)\\[,;! ]|\\?[$€£]|(?<!\\)\\[][()]")
 _GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(?:(?:, ?(?=000)|,|\{,\}| )\d{3})+(?:\.\d+)?")
@@ -126,15 +125,16 @@ def _clause(text: str) -> str:
 
 
 def _last_value(text: str) -> str | None:
+    """A last line that is not a sentence; or in a sentence, the last formula or stretch of figures."""
     line = text.rstrip().rpartition("\n")[2].strip()
-    if (
-        len(line) <= _MAX_CHARACTERS
-        and not is_prose(line)
-        and not re.search(r"(?<![\\\w])[A-Za-z]{2,} ", line)
-    ):
+    if len(line) <= _MAX_CHARACTERS and not _WORD.search(line.rpartition(" ")[0]):
         return line.strip("*")
-    values = _VALUE.findall(line[-_MAX_CHARACTERS:])
-    return str(values[-1]) if values else None
+    line = line[-_MAX_CHARACTERS:]
+    values = _VALUE.findall(line)
+    if values and re.fullmatch(_FORMULA, values[-1]):
+        return str(values[-1])
+    figures = [part for part in re.split(rf"{_WORD.pattern}|[=:]|\. |>>", line) if re.search(r"\d", part)]
+    return figures[-1].strip(" ,*!") if figures else None
 
 
 def _slashed(fraction: re.Match[str]) -> str:

@@ -1,0 +1,114 @@
+"""A verifiable reward: a rule checks the response against the pair's reference, with no model."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.digests import digest_of
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.kinds.base import Kind, Reward
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.resources import Resources
+from rewardserve.models.results import RenderedInput
+from rewardserve.models.rules.base import Case, Rule, Verdict, all_rules
+from rewardserve.models.rules.pool import Pool, encode
+from rewardserve.models.settings import ModelSettings, unknown_keys
+from rewardserve.models.text import reasoning
+
+
+@dataclass(frozen=True)
+class RulePlan:
+    text: str
+    case: bytes
+    warnings: list[str]
+
+    def details(self) -> dict[str, Any]:
+        return {"tokens": 0, "truncated_tokens": 0, "warnings": list(self.warnings)}
+
+
+class RuleKind(Kind[Rule, RulePlan]):
+    name = "rule"
+    Settings = Rule
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        self.reads_fields = self.own.reads_fields
+        self._pool = Pool(self.own)
+        if digest_of(self._pool.identity) != settings.digest:
+            self._pool.close()
+            raise LoadError(f"the code of {self} has changed since it was prepared; start again")
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return ["rule", *sorted({each.name for rule in all_rules().values() for each in fields(rule)})]
+
+    @classmethod
+    def own_settings(cls, settings: ModelSettings) -> Rule:
+        given = dict(settings.kind_settings)
+        name = given.pop("rule", None)
+        if not isinstance(name, str) or name not in all_rules():
+            raise LoadError(
+                f"a rule model needs the setting rule: one of {', '.join(all_rules())}, not {name!r}"
+            )
+        rule = all_rules()[name]
+        if message := unknown_keys(given, [each.name for each in fields(rule)], "setting"):
+            raise LoadError(f"for the {name} rule, {message}")
+        try:
+            return rule(**json.loads(json.dumps(given)))  # Just as its workers will have them.
+        except (TypeError, ValueError) as error:
+            raise LoadError(f"the {name} rule's settings must be JSON values: {error}") from None
+
+    @classmethod
+    def prepare(cls, settings: ModelSettings) -> ModelSettings:
+        for key in ("path", "layout", "revision", "max_length"):
+            if getattr(settings, key) is not None:
+                raise LoadError(f"a rule model has no checkpoint, so it takes no {key}")
+        with closing(Pool(cls.own_settings(settings))) as pool:
+            return replace(settings, digest=digest_of(pool.identity))
+
+    def plan(self, pair: Pair, options: Options) -> RulePlan:
+        if pair.text is not None:
+            raise ItemError("invalid_pair", "a rule needs the response by itself, which text does not give")
+        whole, warnings = self.own.reads_whole_response, list[str]()
+        if options.reasoning == "strip" or (options.reasoning == "template" and not whole):
+            pair, warnings = reasoning.stripped(pair)
+        turns = [reasoning.inlined(each)["content"] for each in pair.response if each["role"] == "assistant"]
+        text = "\n\n".join(turns) if whole else turns[-1]
+        return RulePlan(text, encode(Case(text, pair.reference, self.own.extras(pair))), warnings)
+
+    async def score(self, plans: Sequence[RulePlan], call: Call) -> list[Reward | ItemError]:
+        started = time.perf_counter()
+        verdicts = await self._pool.check([plan.case for plan in plans])
+        call.inference_seconds += time.perf_counter() - started
+        return [
+            verdict if isinstance(verdict, ItemError) else self._reward(verdict, plan)
+            for plan, verdict in zip(plans, verdicts, strict=True)
+        ]
+
+    async def probe(self, call: Call) -> None:
+        """A worker has tried the rule out in starting, and no one reference would suit every rule."""
+
+    def render(self, plan: RulePlan) -> RenderedInput:
+        return RenderedInput(plan.text, [], plan.details())
+
+    def identity(self) -> dict[str, Any]:
+        settings = {**asdict(self.own), "rule": self.own.name, "workers": None}
+        return {"kind": self.name, "settings": settings, "code": self.settings.digest}
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "settings": {"rule": self.own.name, **asdict(self.own)}}
+
+    def close(self) -> None:
+        self._pool.close()
+        super().close()
+
+    def _reward(self, verdict: Verdict, plan: RulePlan) -> Reward:
+        found = {key: value for key, value in asdict(verdict).items() if value is not None}
+        fixed = self.own.pass_reward if verdict.outcome == "passed" else self.own.fail_reward
+        score = float(found.pop("score", fixed))
+        return Reward(score, score, {**plan.details(), **found})

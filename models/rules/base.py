@@ -1,0 +1,136 @@
+"""What every rule does: read a reference, then check a response against it."""
+
+import hashlib
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar, Literal
+
+from rewardserve.models.discovery import named_subclasses
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.pairs import Pair
+
+Outcome = Literal["passed", "wrong", "unreadable", "timeout", "scored"]
+
+_MAX_QUOTED = 300
+
+
+@dataclass(frozen=True)
+class Case:
+    """What a worker is told of one pair."""
+
+    response: str
+    reference: Any = None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    answer: str | None = None
+    """The part of the response that was checked."""
+    reason: str | None = None
+    score: float | None = None
+    """Only for the outcome `scored`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule(ABC):
+    """A rule's fields are its settings. `start`, `read_reference` and `check` run only in a worker."""
+
+    name: ClassVar[str]
+    """Declaring this registers the class, as a value of the `rule` setting."""
+    reads_whole_response: ClassVar[bool] = False
+    """Every assistant message, by default with its reasoning, in place of the last one without."""
+    reads_fields: ClassVar[tuple[str, ...]] = ("reference",)
+    keeps_time: ClassVar[bool] = False
+    """It enforces `timeout` itself, so a worker that overruns is at fault and the response is not."""
+
+    pass_reward: float = 1.0
+    fail_reward: float = 0.0
+    timeout: float = 5.0
+    """Seconds for one response."""
+    workers: int | None = None
+    """The most processes. By default, one a core up to eight."""
+
+    def __post_init__(self) -> None:
+        for name in ("pass_reward", "fail_reward"):
+            self.require(name, is_number(getattr(self, name)), "a finite number")
+        self.require("timeout", is_number(self.timeout) and 0 < self.timeout <= 86400, "0 to 86400 seconds")
+        if self.workers is not None:
+            self.require_counts("workers")
+
+    def extras(self, pair: Pair) -> dict[str, Any]:
+        """What `check` needs of the pair besides its response and reference, as JSON."""
+        return {}
+
+    def start(self) -> dict[str, Any]:
+        """Gets ready, off the clock, or raises LoadError. Returns what else decides scores, as JSON."""
+        return {}
+
+    @abstractmethod
+    def read_reference(self, reference: Any) -> Any:
+        """What `check` expects. Raises `bad_reference`, also for None unless the rule can do without."""
+
+    @abstractmethod
+    def check(self, case: Case, expected: Any) -> Verdict:
+        """An exception from here is an error for that item, never a failing reward."""
+
+    def require(self, name: str, holds: bool, expected: str) -> None:
+        if not holds:
+            raise LoadError(f"{name} must be {expected}, not {getattr(self, name)!r:.100}")
+
+    def require_counts(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            self.require(name, type(value) is int and value > 0, "a whole number of at least 1")
+
+    def require_flags(self, *names: str) -> None:
+        for name in names:
+            self.require(name, isinstance(getattr(self, name), bool), "true or false")
+
+    def require_choice(self, name: str, choices: Collection[str]) -> None:
+        self.require(name, getattr(self, name) in tuple(choices), f"one of {', '.join(choices)}")
+
+    def installed_version(self, distribution: str, extra: str) -> str:
+        try:
+            return version(distribution)
+        except PackageNotFoundError:
+            raise LoadError(
+                f"the {self.name} rule needs {distribution}: pip install 'rewardserve[{extra}]'"
+            ) from None
+
+    def bad_reference(self, reference: Any, expected: str, why: object = None) -> ItemError:
+        needs = f"the {self.name} rule needs a reference that is {expected}"
+        if reference is None:
+            return ItemError("missing_reference", f"{needs}; this pair has none")
+        because = f": {why!s:.{_MAX_QUOTED}}" if why else ""
+        return ItemError("invalid_reference", f"{needs}, not {reference!r:.100}{because}")
+
+
+@cache
+def all_rules() -> dict[str, type[Rule]]:
+    return named_subclasses(__name__.rpartition(".")[0], Rule)
+
+
+def decided(passed: bool, answer: str | None = None) -> Verdict:
+    return Verdict("passed" if passed else "wrong", answer)
+
+
+def is_number(value: object) -> bool:
+    return type(value) is int or (isinstance(value, float) and math.isfinite(value))
+
+
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error!s:.{_MAX_QUOTED}}"
+
+
+def source_digest(*modules: ModuleType) -> str:
+    sources = (Path(inspect.getfile(module)).read_bytes() for module in modules)
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()

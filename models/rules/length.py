@@ -1,0 +1,52 @@
+"""Whether the response's length is within bounds."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rewardserve.models.errors import LoadError
+from rewardserve.models.rules.base import Case, Rule, Verdict
+
+_BOUNDS = "at_least, at_most or both, as whole numbers in that order of size"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LengthRule(Rule):
+    name = "length"
+    reads_whole_response = True
+
+    at_least: int | None = None
+    at_most: int | None = None
+    """With neither, each pair's reference gives the bounds."""
+    unit: Literal["characters", "words"] = "characters"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_choice("unit", ("characters", "words"))
+        if self._own_bounds and not _are_bounds(self._own_bounds):
+            raise LoadError(f"the length rule takes {_BOUNDS}, not {self._own_bounds}")
+
+    def read_reference(self, reference: Any) -> dict[str, int]:
+        bounds = self._own_bounds or (reference if isinstance(reference, dict) else {"at_most": reference})
+        if not _are_bounds(bounds):
+            raise self.bad_reference(reference, f"the greatest length, or an object of {_BOUNDS}")
+        return bounds
+
+    def check(self, case: Case, expected: dict[str, int]) -> Verdict:
+        length = len(case.response.split() if self.unit == "words" else case.response)
+        within = expected.get("at_least", 0) <= length <= expected.get("at_most", math.inf)
+        return Verdict("passed" if within else "wrong", reason=f"{length} {self.unit}")
+
+    @property
+    def _own_bounds(self) -> dict[str, Any]:
+        bounds = {"at_least": self.at_least, "at_most": self.at_most}
+        return {name: bound for name, bound in bounds.items() if bound is not None}
+
+
+def _are_bounds(bounds: dict[str, Any]) -> bool:
+    return bool(
+        bounds
+        and bounds.keys() <= {"at_least", "at_most"}
+        and all(type(bound) is int and bound >= 0 for bound in bounds.values())
+        and bounds.get("at_least", 0) <= bounds.get("at_most", math.inf)
+    )

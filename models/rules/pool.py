@@ -1,0 +1,202 @@
+"""Runs a rule in worker processes, which are killed when they overrun. A thread could not be."""
+
+import asyncio
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from typing import IO, Any, cast
+
+from rewardserve.models.errors import ItemError, LoadError, ModelFault
+from rewardserve.models.rules import worker
+from rewardserve.models.rules.base import Case, Rule, Verdict
+
+_START_SECONDS = 300
+_MAX_DEFAULT_WORKERS = 8
+
+
+def encode(case: Case) -> bytes:
+    try:
+        return json.dumps(vars(case)).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ItemError("invalid_pair", f"a rule can be given only JSON values: {error}") from None
+
+
+class Pool:
+    """Starts one worker at once, and others as they are needed.
+
+    Each worker belongs to the thread that started it, as Linux ends it when that thread ends.
+    """
+
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self._size = rule.workers or min(_MAX_DEFAULT_WORKERS, _usable_cores())
+        self._threads = ThreadPoolExecutor(self._size, thread_name_prefix="rule")
+        self._workers: dict[int, _Worker] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+        self.identity: dict[str, Any] = {}
+        """What decides scores besides the settings. Every worker must report the same."""
+        try:
+            self._threads.submit(self._own_worker).result()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, ModelFault):
+                raise LoadError(error.message) from None
+            raise
+
+    async def check(self, cases: Sequence[bytes]) -> list[Verdict | ItemError]:
+        """A call queues no more than one case a worker, so a small call passes a huge one."""
+        loop, waiting = asyncio.get_running_loop(), enumerate(cases)
+        results: dict[int, Verdict | ItemError] = {}
+
+        async def lane() -> None:
+            for index, case in waiting:
+                if self._closed:
+                    results[index] = _closed()
+                else:
+                    results[index] = await loop.run_in_executor(self._threads, self._check, case)
+
+        await asyncio.gather(*(lane() for _ in range(min(self._size, len(cases)))))
+        return [results[index] for index in range(len(cases))]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for each in self._workers.values():
+                each.kill()
+        self._threads.shutdown()
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    def _check(self, case: bytes) -> Verdict | ItemError:
+        try:
+            return self._own_worker().check(case)
+        except ItemError as error:
+            return error
+
+    def _own_worker(self) -> "_Worker":
+        thread = threading.get_ident()
+        with self._lock:
+            if self._closed:
+                raise _closed()
+            if current := self._workers.get(thread):
+                if current.usable:
+                    return current
+                current.close()
+            fresh = self._workers[thread] = _Worker(self._rule)
+        identity = fresh.start()
+        self.identity = self.identity or identity
+        if identity != self.identity:
+            fresh.kill()
+            raise _fault(f"the {self._rule.name} rule's code has changed since it was loaded; start again")
+        return fresh
+
+
+class _Worker:
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self._unread = b""
+        self._killed = False
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", worker.__name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "0"},
+                start_new_session=True,  # Ctrl-C passes it by, and what it starts is killed with it.
+            )
+        except OSError as error:
+            raise _fault(f"no worker could be started for the {rule.name} rule: {error}") from None
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+
+    @property
+    def usable(self) -> bool:
+        return not self._killed and self._process.poll() is None
+
+    def start(self) -> dict[str, Any]:
+        self._send(json.dumps([self._rule.name, asdict(self._rule)]).encode())
+        try:
+            identity = self._receive(_START_SECONDS)
+        except ItemError:
+            self.kill()
+            raise
+        if identity is None:
+            raise _fault(f"the {self._rule.name} rule did not start in {_START_SECONDS} s")
+        return identity
+
+    def check(self, case: bytes) -> Verdict:
+        rule = self._rule
+        self._send(case)
+        if self._receive(rule.timeout) is None:
+            raise ItemError("invalid_reference", f"the reference could not be read in {rule.timeout:g} s")
+        if verdict := self._receive(rule.timeout + (worker.GRACE_SECONDS if rule.keeps_time else 0)):
+            return Verdict(**verdict)
+        if rule.keeps_time:
+            raise _fault(f"the {rule.name} rule's worker stopped answering")
+        return Verdict("timeout", reason=f"not decided in {rule.timeout:g} s")
+
+    def kill(self) -> None:
+        self._killed = True
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a dead group.
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._replies.close()
+        with suppress(BrokenPipeError):
+            self._requests.close()
+
+    def _send(self, line: bytes) -> None:
+        with suppress(BrokenPipeError):  # Receiving then says how it ended.
+            self._requests.write(line + b"\n")
+            self._requests.flush()
+
+    def _receive(self, seconds: float) -> dict[str, Any] | None:
+        """None if the time ran out, and the worker was killed for it."""
+        deadline = time.monotonic() + seconds
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._replies, selectors.EVENT_READ)
+            while b"\n" not in self._unread:
+                if not selector.select(deadline - time.monotonic()):
+                    self.kill()
+                    return None
+                if not (chunk := os.read(self._replies.fileno(), 1 << 16)):
+                    raise _fault(f"the {self._rule.name} rule's worker ended with status {self._status()}")
+                self._unread += chunk
+        line, _, self._unread = self._unread.partition(b"\n")
+        reply: dict[str, Any] = json.loads(line)
+        if "refusal" in reply:
+            raise ItemError(*reply["refusal"])
+        if "fault" in reply:
+            raise _fault(reply["fault"])
+        return reply
+
+    def _status(self) -> int:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self.kill()
+        return self._process.wait()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _fault(message: str) -> ModelFault:
+    return ModelFault("rule_failed", message)
+
+
+def _closed() -> ModelFault:
+    return _fault("the model was closed before this item was checked")

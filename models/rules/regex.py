@@ -1,0 +1,43 @@
+"""Whether the response matches a regular expression."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rewardserve.models.errors import LoadError
+from rewardserve.models.rules.base import Case, Rule, Verdict, decided
+
+_COMPILE_ERRORS = (re.error, OverflowError, RecursionError)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegexRule(Rule):
+    name = "regex"
+    reads_whole_response = True
+
+    pattern: str | None = None
+    """By default, each pair's reference."""
+    match: Literal["search", "full"] = "search"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_choice("match", ("search", "full"))
+        if self.pattern is not None:
+            self.require("pattern", isinstance(self.pattern, str) and self.pattern != "", "some text")
+            try:
+                re.compile(self.pattern)
+            except _COMPILE_ERRORS as error:
+                raise LoadError(f"pattern is not a regular expression: {error}") from None
+
+    def read_reference(self, reference: Any) -> re.Pattern[str]:
+        pattern = self.pattern or reference
+        if not isinstance(pattern, str) or not pattern:
+            raise self.bad_reference(reference, "a regular expression")
+        try:
+            return re.compile(pattern)
+        except _COMPILE_ERRORS as error:
+            raise self.bad_reference(reference, "a regular expression", error) from None
+
+    def check(self, case: Case, expected: re.Pattern[str]) -> Verdict:
+        find = expected.fullmatch if self.match == "full" else expected.search
+        return decided(find(case.response) is not None)

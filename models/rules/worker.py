@@ -1,0 +1,65 @@
+"""The process in which a rule runs. It reads and writes one JSON value a line.
+
+It is sent a rule's name and settings, and answers with the rule's identity. Then it answers each case
+twice: once the reference is read, so that a slow reference is not held against the response, and with
+the verdict. An error takes the place of the next answer, and ends that exchange.
+"""
+
+import ctypes
+import json
+import math
+import os
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.rules import answers
+from rewardserve.models.rules.base import Case, Rule, all_rules, described, source_digest
+
+GRACE_SECONDS = 30
+"""Beyond its timeout, for a rule that keeps its own time."""
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    # A rule's own `print` and `input` must not touch the exchange.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+
+    def send(reply: dict[str, Any]) -> None:
+        print(json.dumps(reply), file=replies, flush=True)
+
+    name, settings = json.loads(requests.readline())
+    try:
+        rule = all_rules()[name](**settings)
+        send({"source": source_digest(sys.modules[type(rule).__module__], answers), **rule.start()})
+    except Exception as error:
+        send({"fault": str(error) if isinstance(error, LoadError) else described(error)})
+        return
+    for line in requests:
+        # Where the system does not end it with its parent, this stops an orphan that is stuck in a rule.
+        signal.alarm(2 * math.ceil(rule.timeout + GRACE_SECONDS))
+        _answer(rule, Case(**json.loads(line)), send)
+        signal.alarm(0)
+
+
+def _answer(rule: Rule, case: Case, send: Callable[[dict[str, Any]], None]) -> None:
+    try:
+        expected = rule.read_reference(case.reference)
+        send({})
+        send(asdict(rule.check(case, expected)))
+    except ItemError as error:
+        send({"refusal": [error.code, error.message]})
+    except Exception as error:
+        send({"fault": f"the {rule.name} rule failed with {described(error)}"})
+
+
+if __name__ == "__main__":
+    main()
