@@ -13,15 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import sdpa_kernel
 from transformers import AutoModel
 
 from benchmarks.serving import limit, workloads
 from benchmarks.shapes import SHAPES
 from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.kernels.portable import SHAPE_FREE_ATTENTION
 from rewardserve.models.engine.reads import Read
 from rewardserve.models.engine.settings import EngineSettings
 
 TEMPLATE_TOKENS = 30
+HEADS = 64  # random ones; the error of any single head is largely luck
 WORKLOADS = {  # name: (shape, groups)
     "best_of_n": (workloads.SHAPES["best_of_n"], 24),
     "long_prompt": (workloads.SHAPES["long_prompt"], 24),
@@ -58,7 +61,7 @@ class Bench:
     def __init__(self, shape: str) -> None:
         self.config = SHAPES[shape]
         generator = torch.Generator().manual_seed(0)
-        self._head = (torch.randn(self.config.hidden_size, 1, generator=generator) * 0.02).cuda()
+        self._head = (torch.randn(self.config.hidden_size, HEADS, generator=generator) * 0.02).cuda()
         self._fresh_ids = np.random.default_rng(0)
         self.probes = self.reads("best_of_n", groups=4)
         self._exact = self._plain_scorer(self._model().float(), 1)(self.probes)[0]
@@ -116,6 +119,8 @@ class Bench:
         return states @ self._head
 
     def _plain_scorer(self, model: Any, batch_size: int) -> Scorer:
+        # cuDNN, the default, plans anew for every shape, which would slow this baseline unfairly.
+        @sdpa_kernel(SHAPE_FREE_ATTENTION)
         @torch.inference_mode()
         def scorer(reads: Sequence[Read]) -> tuple[np.ndarray, int]:
             scores, computed = [], 0

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import sdpa_kernel
 from transformers import PreTrainedModel
 
 from rewardserve.models.engine.heads import finish_pass, upload
+from rewardserve.models.engine.kernels.portable import SHAPE_FREE_ATTENTION
 from rewardserve.models.engine.reads import Ints, Read
 from rewardserve.models.engine.scheduler import StartedPass
 
@@ -49,6 +51,7 @@ class PaddedRunner:
     def recover(self) -> None:
         torch.cuda.empty_cache()
 
+    @sdpa_kernel(SHAPE_FREE_ATTENTION)
     @torch.inference_mode()
     def start(self, reads: Sequence[Read]) -> StartedPass:
         copies: dict[Hashable, list[int]] = {}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend
 
 from rewardserve.models.engine.packing import Span
 from rewardserve.models.engine.reads import Ints
@@ -13,6 +14,8 @@ from rewardserve.models.engine.reads import Ints
 _QUERY_BLOCK = 256  # keeps the mask's size linear in a sequence's length
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
+SHAPE_FREE_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""All of torch's attention kernels but cuDNN's, which stops to plan for each new shape."""
 
 
 class Norm(NamedTuple):

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 CHECKS = """
 import torch
@@ -22,6 +23,7 @@ for rule in ("causal", "capped"):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu runs the compiled kernels")
 def test_the_gpu_kernels_give_the_right_values_in_the_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     root = Path(__file__).parents[3]
