@@ -1,5 +1,6 @@
 """Text on its way to the tokenizer, which remembers who wrote its control tokens."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -34,10 +35,12 @@ class Draft:
 
     def between(self, start: int, end: int | None = None) -> "Draft":
         end = len(self.text) if end is None else end
+        first, last = (bisect_left(self.controls, (at, 0)) for at in (start, end))
+        breaks = self.breaks[bisect_left(self.breaks, start) : bisect_right(self.breaks, end)]
         return Draft(
             self.text[start:end],
-            tuple((a - start, b - start) for a, b in self.controls if start <= a and b <= end),
-            tuple(at - start for at in self.breaks if start <= at <= end),
+            tuple((a - start, b - start) for a, b in self.controls[first:last] if b <= end),
+            tuple(at - start for at in breaks),
         )
 
     def without(self, start: int, end: int) -> "Draft":

@@ -96,10 +96,9 @@ class Vocabulary:
         offset = 0
         for part in draft.parts():
             # Some tokenizers give no width to a space that they put first, or to spaces that come last.
-            ends += [offset + max(end, 1) for _, end in self.token_spans(part)]
+            if spans := self.token_spans(part):
+                ends += [*(offset + max(end, 1) for _, end in spans[:-1]), offset + len(part.text)]
             offset += len(part.text)
-            if ends:
-                ends[-1] = offset
         return ends
 
     def sample(self, text: str, second: str | None = None) -> Encoding:

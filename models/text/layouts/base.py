@@ -30,6 +30,10 @@ class Layout(ABC):
         self._opening = vocabulary.spell(sample.ids[: inner[0]])
         self._closing = vocabulary.spell(sample.ids[inner[-1] + 1 :])
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._vocabulary
+
     @abstractmethod
     def write(self, pair: Pair, options: Options) -> Written:
         """Write a pair that has a prompt and a response."""

@@ -63,7 +63,7 @@ class ChatLayout(Layout):
         render = partial(self._template.render, tools=pair.tools, trust=trust, verbatim=verbatim)
         if not pair.tools and all(map(is_plain, messages)):
             draft, every = render(messages), passages(messages)
-            if -1 not in locate(every, draft.text, _closing_start(draft)):
+            if -1 not in locate(every, draft.text, closing_start(draft)):
                 return _Rendering(draft, every)
         return _Rendering(render(messages, may_splice=True), *trace(messages, lambda m: render(m).text))
 
@@ -74,12 +74,12 @@ class ChatLayout(Layout):
 
 def _response_start(rendering: _Rendering, prompt_messages: int) -> int:
     """Searched from the end, so that a response which echoes the prompt is not found inside it."""
-    end = _closing_start(rendering.draft)
+    end = closing_start(rendering.draft)
     response = [passage for passage in rendering.kept if passage.message >= prompt_messages]
     return next((start for start in locate(response, rendering.draft.text, end) if start >= 0), end)
 
 
-def _closing_start(draft: Draft) -> int:
+def closing_start(draft: Draft) -> int:
     if draft.controls and not draft.text[draft.controls[-1][1] :].strip():
         return draft.controls[-1][0]
     return len(draft.text)

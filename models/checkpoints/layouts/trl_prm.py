@@ -1,0 +1,22 @@
+"""What TRL's PRMTrainer saves: a decoder as a token classifier, whose label 1 is a sound step."""
+
+from rewardserve.models.checkpoints.checkpoint import Checkpoint
+from rewardserve.models.checkpoints.layouts.stepwise import StepHeadLayout
+from rewardserve.models.text.layouts.separated_steps import SeparatedStepsLayout
+
+
+class TrlPrm(StepHeadLayout):
+    name = "trl-prm"
+    separator = "\n"
+    layers = ("score",)
+    outputs = 2
+
+    @classmethod
+    def recognises(cls, checkpoint: Checkpoint) -> bool:
+        bias = checkpoint.tensors.get("score.bias")
+        classes = checkpoint.raw_config.get("architectures") or ()
+        by_token = any(name.endswith("ForTokenClassification") for name in classes)
+        return by_token and bias is not None and bias.shape == (2,)
+
+    def steps_layout(self, separator: str) -> SeparatedStepsLayout:
+        return SeparatedStepsLayout(self.tokenizer, separator)

@@ -1,0 +1,18 @@
+"""Whether a reference model can read the token ids that are made for a tuned one."""
+
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.errors import LoadError
+
+
+def foreign_token_ids(tuned: Layout, reference: Layout) -> frozenset[int]:
+    """The tokens that tuning added or renamed. Raises LoadError if ordinary tokens differ as well."""
+    own, theirs = tuned.tokenizer.get_vocab(), reference.tokenizer.get_vocab()
+    size = reference.config.get_text_config().vocab_size
+    differing = {index for token, index in own.items() if theirs.get(token) != index}
+    if ordinary := differing - tuned.tokenizer.added_tokens_decoder.keys():
+        token = tuned.tokenizer.convert_ids_to_tokens(min(ordinary))
+        raise LoadError(
+            f"{tuned.checkpoint} and its reference_model {reference.checkpoint} must share a vocabulary, "
+            f"but disagree on {len(ordinary)} tokens, such as {token!r}"
+        )
+    return frozenset(differing | {index for index in own.values() if index >= size})

@@ -1,0 +1,206 @@
+"""The reward that tuning, as by DPO, leaves in a model: beta times its log-ratio to its reference."""
+
+import asyncio
+import os
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.checkpoints.reference import foreign_token_ids
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.log_probs import NextTokenLogProbs
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.keys import blaming, require, require_choice
+from rewardserve.models.kinds.backbone_kind import (
+    BackboneKind,
+    input_details,
+    layout_of,
+    pinned,
+    prepared_layout,
+)
+from rewardserve.models.kinds.base import Reward
+from rewardserve.models.options import Options, is_finite_number
+from rewardserve.models.pairs import STEP_SEPARATOR, Pair
+from rewardserve.models.resources import Resources
+from rewardserve.models.results import RenderedInput
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text import Encoded, TextEncoder
+from rewardserve.models.text.layouts.rollout import RolloutLayout
+from rewardserve.models.text.steps import Steps, check_aggregate, check_separator, step_starts, steps_of
+
+_AGGREGATES = ("sum", "min")
+
+
+@dataclass(frozen=True)
+class ImplicitSettings:
+    reference_model: str | os.PathLike[str]
+    """A hub name or a folder."""
+    beta: float = 0.1
+    separator: str | None = None
+    """Where a response is split into steps. Without it, only a pair that has `steps` is scored by step."""
+    aggregate: str = "sum"
+    reference_revision: str | None = None
+    reference_digest: str | None = None
+    """Of the reference's files, as `prepare` found them."""
+
+    def __post_init__(self) -> None:
+        require(self, "beta", is_finite_number(self.beta) and self.beta > 0, "a number above 0")
+        require_choice(self, "aggregate", _AGGREGATES)
+        if self.separator is not None:
+            check_separator(self.separator)
+
+
+@dataclass(frozen=True)
+class ImplicitPlan:
+    encoded: Encoded
+    bounds: list[int]
+    """The response's first token, the first of each later step, and the input's length."""
+    steps: Steps | None
+    aggregate: str
+
+
+class Implicit(BackboneKind[ImplicitSettings, ImplicitPlan]):
+    name = "implicit"
+    Settings = ImplicitSettings
+    takes_options = ("aggregate",)
+    reads_fields = ("steps", "finished")
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        self._reference = prepared_layout(_reference_settings(settings, self.own_settings(settings)))
+        super().__init__(settings, resources)
+        try:
+            self._foreign_ids = foreign_token_ids(self.layout, self._reference)
+            backbone = resources.acquire(self._reference, settings.engine, self.encoder.max_length)
+            self.backbones.append(backbone)
+            self._heads = [self._head(self.layout, self.backbone), self._head(self._reference, backbone)]
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def prepare(cls, settings: ModelSettings) -> ModelSettings:
+        asked, own = settings.max_length, cls.own_settings(settings)
+        settings = super().prepare(settings)
+        with blaming("reference_model"):
+            unpinned = replace(_reference_settings(settings, own), max_length=asked)
+            layout = layout_of(unpinned)
+            cls.check(layout, own)
+            reference = pinned(unpinned, layout)
+        if own.reference_digest not in (None, reference.digest):
+            raise LoadError(f"the files of {reference.path} do not have the reference_digest that is set")
+        foreign_token_ids(layout_of(settings), layout)
+        pins = {
+            "reference_model": reference.path,
+            "reference_revision": reference.revision,
+            "reference_digest": reference.digest,
+        }
+        max_length = min(cast(int, settings.max_length), cast(int, reference.max_length))
+        return replace(settings, max_length=max_length, kind_settings={**settings.kind_settings, **pins})
+
+    @classmethod
+    def check(cls, layout: Layout, own: ImplicitSettings) -> None:
+        if not isinstance(layout, LanguageModel):
+            raise LoadError(f"{layout.checkpoint} is not a plain language model, as an implicit reward needs")
+        layout.finish_logits(torch.zeros(1))  # An unknown scaling should stop the start.
+
+    @classmethod
+    def make_encoder(cls, layout: Layout, own: ImplicitSettings, max_length: int) -> TextEncoder:
+        rollout = RolloutLayout(layout.tokenizer, closes=True)
+        return TextEncoder(rollout.vocabulary, rollout, max_length)
+
+    def check_options(self, options: Options) -> None:
+        check_aggregate(options, _AGGREGATES)
+
+    def plan(self, pair: Pair, options: Options) -> ImplicitPlan:
+        if pair.text is not None:
+            raise ItemError("invalid_pair", "templated text does not say where its response begins")
+        aggregate = options.aggregate or self.own.aggregate
+        if not (pair.steps or self.own.separator):
+            if aggregate != "sum":
+                raise ItemError("invalid_pair", f"aggregate={aggregate} needs steps, or a separator setting")
+            encoded = self.encode(pair, options)
+            return ImplicitPlan(encoded, self._bounds(encoded, []), None, aggregate)
+        steps = steps_of(pair, options, self.own.separator or STEP_SEPARATOR)
+        encoded = self.encode(replace(pair, steps=steps.texts), options)
+        encoded = replace(encoded, warnings=[*encoded.warnings, *steps.warnings])
+        later_starts = step_starts(steps.texts, encoded.written)[1:]
+        return ImplicitPlan(encoded, self._bounds(encoded, later_starts), steps, aggregate)
+
+    async def score(self, plans: Sequence[ImplicitPlan], call: Call) -> list[Reward | ItemError]:
+        tuned, reference = await asyncio.gather(
+            *(
+                call.read(backbone, [_read(plan, head) for plan in plans])
+                for backbone, head in zip(self.backbones, self._heads, strict=True)
+            )
+        )
+        return [self._reward(*each) for each in zip(plans, tuned, reference, strict=True)]
+
+    def render(self, plan: ImplicitPlan) -> RenderedInput:
+        return RenderedInput(plan.encoded.text, plan.encoded.token_ids, _details(plan))
+
+    def identity(self) -> dict[str, Any]:
+        identity = super().identity()
+        # As for the tuned model, what counts is the files and not where they are.
+        own = {key: value for key, value in identity["settings"].items() if not key.startswith("reference_")}
+        return {**identity, "settings": own, "reference": self._reference.identity()}
+
+    def _head(self, layout: Layout, backbone: Backbone) -> NextTokenLogProbs:
+        model, device = cast(LanguageModel, layout), backbone.output_device
+        weight = model.output_weight(device, getattr(torch, self.settings.engine.dtype))
+        return NextTokenLogProbs(weight, model.output_bias(device), model.finish_logits)
+
+    def _bounds(self, encoded: Encoded, later_starts: list[int]) -> list[int]:
+        if foreign := self._foreign_ids.intersection(encoded.token_ids):
+            token = self.layout.tokenizer.convert_ids_to_tokens(min(foreign))
+            raise ItemError("unknown_token", f"the input has {token!r}, which the reference model does not")
+        ends = self.encoder.token_ends(encoded)
+        bounds = [bisect_right(ends, start) for start in (encoded.written.response_start, *later_starts)]
+        if not bounds[0]:
+            raise ItemError("invalid_pair", "the response's first token needs a prompt to be predicted from")
+        return [*bounds, len(ends)]
+
+    def _reward(
+        self,
+        plan: ImplicitPlan,
+        tuned: NDArray[np.float32] | ItemError,
+        reference: NDArray[np.float32] | ItemError,
+    ) -> Reward | ItemError:
+        if isinstance(tuned, ItemError):
+            return tuned
+        if isinstance(reference, ItemError):
+            return reference
+        by_token = self.own.beta * (tuned[:, 0].astype(np.float64) - reference[:, 0])
+        first = plan.bounds[0]
+        by_step = [float(by_token[start - first : end - first].sum()) for start, end in pairwise(plan.bounds)]
+        score, details = (sum if plan.aggregate == "sum" else min)(by_step), _details(plan)
+        if plan.steps:
+            details |= {"step_scores": by_step, "step_offsets": [list(span) for span in plan.steps.offsets]}
+        return Reward(score, score, details)
+
+
+def _reference_settings(settings: ModelSettings, own: ImplicitSettings) -> ModelSettings:
+    path = own.reference_model
+    path = os.fspath(path) if isinstance(path, os.PathLike) else path
+    return replace(
+        settings, path=path, revision=own.reference_revision, layout=None, digest=own.reference_digest
+    )
+
+
+def _read(plan: ImplicitPlan, head: NextTokenLogProbs) -> Read:
+    """Each token is predicted at the position before it. An empty response reads one, and sums none."""
+    first, length = plan.bounds[0], plan.bounds[-1]
+    return Read(plan.encoded.token_ids, range(first - 1, max(length - 1, first)), head, reusable=first)
+
+
+def _details(plan: ImplicitPlan) -> dict[str, Any]:
+    return {**input_details(plan.encoded), "response_tokens": plan.bounds[-1] - plan.bounds[0]}

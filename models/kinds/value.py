@@ -1,0 +1,75 @@
+"""How well a response is expected to end, from what has been written of it so far."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.layouts.base import HeadLayout, Layout
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.kinds.base import Reward
+from rewardserve.models.kinds.scalar import Scalar, ScalarPlan, ScalarSettings
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text import TextEncoder
+from rewardserve.models.text.layouts.rollout import RolloutLayout
+
+
+@dataclass(frozen=True)
+class PerTokenPlan(ScalarPlan):
+    offsets: list[list[int]]
+    """Of the response's tokens, which are the last to be read."""
+
+
+class Value(Scalar):
+    name = "value"
+    takes_options = ("per_token",)
+    reads_fields = ()
+
+    @classmethod
+    def check(cls, layout: Layout, own: ScalarSettings) -> None:
+        if not isinstance(layout, HeadLayout):
+            raise LoadError(f"{layout.checkpoint} has no head that gives a value for any token")
+        if layout.whole_classifier:
+            raise LoadError(f"{layout.checkpoint} reads a text only as a whole; a value model must be causal")
+        super().check(layout, own)
+
+    @classmethod
+    def make_encoder(cls, layout: Layout, own: ScalarSettings, max_length: int) -> TextEncoder:
+        rollout = RolloutLayout(layout.tokenizer, closes=False)
+        return TextEncoder(rollout.vocabulary, rollout, max_length)
+
+    def plan(self, pair: Pair, options: Options) -> ScalarPlan:
+        encoded = self.encode(pair, options)
+        length = len(encoded.token_ids)
+        # The whole of a read is reusable, since the next call is likely to continue it.
+        if not options.per_token:
+            return ScalarPlan(encoded, Read(encoded.token_ids, [length - 1], self._head))
+        ends, start = self.encoder.token_ends(encoded), encoded.written.response_start
+        first = bisect_right(ends, start)
+        read = Read(encoded.token_ids, range(min(first, length - 1), length), self._head)
+        bounds = [0, *(end - start for end in ends[first:])]
+        return PerTokenPlan(encoded, read, [list(span) for span in pairwise(bounds)])
+
+    async def score(self, plans: Sequence[ScalarPlan], call: Call) -> list[Reward | ItemError]:
+        outputs = await call.read(self.backbone, [plan.read for plan in plans])
+        return [
+            output if isinstance(output, ItemError) else self._values(output, plan)
+            for plan, output in zip(plans, outputs, strict=True)
+        ]
+
+    def _values(self, outputs: NDArray[np.float32], plan: ScalarPlan) -> Reward:
+        reward = self._reward(outputs[-1], plan.encoded)
+        if not isinstance(plan, PerTokenPlan):
+            return reward
+        values = [
+            self._reward(row, plan.encoded).score for row in outputs[len(outputs) - len(plan.offsets) :]
+        ]
+        return replace(
+            reward, details={**reward.details, "token_values": values, "token_offsets": plan.offsets}
+        )

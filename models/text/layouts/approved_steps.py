@@ -1,0 +1,36 @@
+"""RLHFlow's text: each step is a user's turn that the assistant approves. It is judged just before that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from rewardserve.models.errors import ItemError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.layouts.stepwise import ChatStepsLayout, marks_after
+from rewardserve.models.text.template import nonce
+
+APPROVAL = "+"
+
+
+class ApprovedStepsLayout(ChatStepsLayout):
+    def identity(self) -> dict[str, Any]:
+        return {**self._chat.identity(), "layout": "approved_steps", "approval": APPROVAL}
+
+    def _write_steps(self, pair: Pair, steps: Sequence[str], options: Options) -> Written:
+        *earlier, question = pair.prompt
+        if question["role"] != "user":
+            raise ItemError("invalid_pair", "for this model the prompt must end with the user's question")
+        slot = nonce()
+        verdict = {"role": "assistant", "content": slot}
+        opening = {**question, "content": f"{question['content']} {steps[0].strip()}"}
+        turns = [verdict]
+        for step in steps[1:]:
+            turns += [{"role": "user", "content": step.strip()}, verdict]
+        frame = self._chat.write(replace(pair, prompt=(*earlier, opening), response=tuple(turns)), options)
+        head, *rest = self._around(frame, slot, len(steps))
+        approved = [Draft.join([Draft(APPROVAL), stretch]) for stretch in rest]
+        marks = (0, *marks_after(approved[:-1]))
+        return Written(Draft.join([head, *approved]), len(head.text), frame.warnings, marks)

@@ -1,0 +1,39 @@
+"""Qwen2.5-Math's text: a chat whose answer is the steps, each followed by a control token."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from rewardserve.models.errors import LoadError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.layouts.stepwise import ChatStepsLayout, marks_after
+from rewardserve.models.text.template import nonce
+
+
+class MarkedStepsLayout(ChatStepsLayout):
+    def __init__(self, tokenizer: Any, marker: str, system: str) -> None:
+        """`system` goes before a prompt that has no system message of its own."""
+        super().__init__(tokenizer, marker)
+        if marker not in self._vocabulary.controls:
+            raise LoadError(f"the tokenizer lacks {marker}, the token at which this model judges a step")
+        self._marker = self._vocabulary.trusted(marker)
+        self._system = system
+
+    def identity(self) -> dict[str, Any]:
+        own = {"layout": "marked_steps", "marker": self._marker.text, "system": self._system}
+        return {**self._chat.identity(), **own}
+
+    def _write_steps(self, pair: Pair, steps: Sequence[str], options: Options) -> Written:
+        prompt, slot = pair.prompt, nonce()
+        if prompt[0]["role"] not in ("system", "developer"):
+            prompt = ({"role": "system", "content": self._system}, *prompt)
+        answer = {"role": "assistant", "content": slot}
+        frame = self._chat.write(replace(pair, prompt=prompt, response=(answer,)), options)
+        before, after = self._around(frame, slot, 1)
+        closed = [Draft.join([self._content(step, options), self._marker]) for step in steps]
+        return Written(
+            Draft.join([before, *closed, after]), len(before.text), frame.warnings, marks_after(closed)
+        )

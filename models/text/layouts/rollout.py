@@ -1,0 +1,77 @@
+"""A response as a policy writes it: from the end of the generation prompt, and perhaps not to its end."""
+
+from dataclasses import replace
+from typing import Any
+
+from rewardserve.models.errors import ItemError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text import reasoning
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Layout, Written
+from rewardserve.models.text.layouts.chat import ChatLayout
+from rewardserve.models.text.layouts.plain import PlainLayout
+from rewardserve.models.text.template import nonce, template_sources
+from rewardserve.models.text.vocabulary import Vocabulary
+
+
+class RolloutLayout(Layout):
+    """Its `response_start` is exact."""
+
+    def __init__(self, tokenizer: Any, *, closes: bool) -> None:
+        """`closes` gives a finished response its closing tokens. Otherwise no response has them."""
+        sources = template_sources(tokenizer)
+        vocabulary = Vocabulary(tokenizer, "".join(sources.values()))
+        super().__init__(vocabulary)
+        self._closing = Draft()
+        self._closes = closes
+        self._whole = (
+            ChatLayout(vocabulary, tokenizer, sources)
+            if sources
+            else PlainLayout(vocabulary, tokenizer.eos_token)
+        )
+        prompts = "add_generation_prompt" in sources.get("default", "")
+        self._prompting = ChatLayout(vocabulary, tokenizer, sources, True) if prompts else None
+
+    def write(self, pair: Pair, options: Options) -> Written:
+        if self._closes and pair.finished:
+            written = self._whole.write(pair, options)
+        else:
+            written = self._left_open(pair, options)
+            if len(pair.response) == 1:
+                return written
+        prompt = self._awaiting_reply(replace(pair, response=()), options).draft.text
+        if written.draft.text.startswith(prompt):
+            return replace(written, response_start=len(prompt))
+        # The template writes the prompt differently once it is answered.
+        return replace(written, response_start=self._whole.write(pair, options).response_start)
+
+    def may_cut_response(self, pair: Pair) -> bool:
+        return not (self._closes and pair.steps)
+
+    def identity(self) -> dict[str, Any]:
+        return {**self._whole.identity(), "rollout": "closed" if self._closes else "open"}
+
+    def _left_open(self, pair: Pair, options: Options) -> Written:
+        last = pair.response[-1]
+        if last.get("tool_calls"):
+            raise ItemError(
+                "invalid_pair",
+                "tool_calls cannot be left unfinished; write the call in the content, or add its result",
+            )
+        if last["role"] != "assistant":
+            return self._awaiting_reply(pair, options)
+        head = self._awaiting_reply(replace(pair, response=pair.response[:-1]), options)
+        content = self._content(reasoning.inlined(last)["content"], options)
+        return Written(Draft.join([head.draft, content]), len(head.draft.text), head.warnings)
+
+    def _awaiting_reply(self, pair: Pair, options: Options) -> Written:
+        """The conversation, up to where the assistant would write its next message."""
+        if self._prompting:
+            return self._prompting.write(pair, options)
+        slot = nonce()
+        reply = {"role": "assistant", "content": slot}
+        written = self._whole.write(replace(pair, response=(*pair.response, reply)), options)
+        if (end := written.draft.text.find(slot)) < 0:
+            raise ItemError("template_error", "the chat template dropped the assistant's turn")
+        return Written(written.draft.between(0, end), end, written.warnings)

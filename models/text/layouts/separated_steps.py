@@ -1,0 +1,36 @@
+"""The prompt, then each step and a separator, all tokenized apart. A step is judged at its separator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rewardserve.models.errors import LoadError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.layouts.stepwise import BareStepsLayout, marks_after
+from rewardserve.models.text.vocabulary import Vocabulary
+
+
+class SeparatedStepsLayout(BareStepsLayout):
+    def __init__(self, tokenizer: Any, separator: str, after_prompt: str = "") -> None:
+        super().__init__(Vocabulary(tokenizer, separator))
+        self._bos = self._vocabulary.trusted(tokenizer.bos_token or "")
+        self._separator = self._vocabulary.trusted(separator)
+        self._after_prompt = after_prompt
+        if not self._vocabulary.encode(self._separator):
+            raise LoadError(f"the tokenizer has no token for the separator {separator!r}")
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "layout": "separated_steps",
+            "bos": self._bos.text,
+            "separator": self._separator.text,
+            "after_prompt": self._after_prompt,
+        }
+
+    def _write_steps(self, pair: Pair, steps: Sequence[str], options: Options) -> Written:
+        question, warnings = self._question(pair, options)
+        head = Draft.join([self._bos, self._content(question + self._after_prompt, options)], apart=True)
+        closed = [Draft.join([self._content(step, options), self._separator], apart=True) for step in steps]
+        return Written(Draft.join([head, *closed], apart=True), len(head.text), warnings, marks_after(closed))

@@ -1,0 +1,75 @@
+"""A response as steps: where each lies in it, and where each lands in the text that is scored."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from rewardserve.models.errors import ItemError, LoadError, RequestError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import STEP_SEPARATOR, Pair
+from rewardserve.models.text import reasoning
+from rewardserve.models.text.draft import Span
+from rewardserve.models.text.layouts.base import Written, bare_content
+from rewardserve.models.text.layouts.chat import closing_start
+from rewardserve.models.text.passages import locate, passages
+
+
+@dataclass(frozen=True)
+class Steps:
+    texts: tuple[str, ...]
+    offsets: tuple[Span, ...]
+    """In the response's characters."""
+    warnings: tuple[str, ...] = ()
+
+
+def check_separator(separator: object) -> None:
+    if not (isinstance(separator, str) and separator):
+        raise LoadError(f"separator must be a string that is not empty, not {separator!r}")
+
+
+def check_aggregate(options: Options, choices: Collection[str]) -> None:
+    if options.aggregate not in (None, *choices):
+        wanted = ", ".join(choices)
+        raise RequestError(
+            "invalid_option", f"aggregate must be one of {wanted}, not {options.aggregate!r:.60}"
+        )
+
+
+def steps_of(pair: Pair, options: Options, separator: str, *, keep_blank: bool = False) -> Steps:
+    """The pair's own `steps`, all of them, or else its response split at the separator."""
+    if pair.text is not None:
+        raise ItemError("invalid_pair", "templated text has no steps; send a prompt, and steps or a response")
+    if len(pair.response) > 1 or pair.response[0].get("tool_calls"):
+        raise ItemError("invalid_pair", "to be scored by step, a response must be one message of plain text")
+    kept = reasoning.stripped(pair)[0] if options.reasoning == "strip" else pair
+    response = bare_content(kept.response[0], options)
+    rewritten = response != pair.response[0]["content"]
+    if pair.steps is not None:
+        if rewritten:
+            raise ItemError("invalid_pair", "reasoning=strip would cut these steps; leave them out yourself")
+        return Steps(pair.steps, _offsets(pair.steps, STEP_SEPARATOR))
+    offsets = _offsets(response.split(separator), separator)
+    if not keep_blank:
+        offsets = tuple(span for span in offsets if response[slice(*span)].strip()) or offsets[:1]
+    warning = f"step_offsets are in the response as reasoning={options.reasoning} left it"
+    return Steps(tuple(response[start:end] for start, end in offsets), offsets, (warning,) * rewritten)
+
+
+def step_starts(steps: Sequence[str], written: Written) -> list[int]:
+    """Where each step begins in a text that holds them all. A blank one begins where the next does."""
+    text = written.draft.text
+    pieces = passages([{"content": step} for step in steps])
+    found = locate(pieces, text, closing_start(written.draft))
+    if any(start < written.response_start for start in found):
+        raise ItemError(
+            "unaligned", "the chat template dropped or rewrote a step; if it is reasoning, try reasoning=keep"
+        )
+    starts = [len(text)] * len(steps)
+    for piece, start in zip(pieces, found, strict=True):
+        starts[piece.message] = min(starts[piece.message], start)
+    return list(accumulate(reversed(starts), min))[::-1]
+
+
+def _offsets(pieces: Sequence[str], separator: str) -> tuple[Span, ...]:
+    starts = accumulate((len(piece) + len(separator) for piece in pieces), initial=0)
+    return tuple((start, start + len(piece)) for start, piece in zip(starts, pieces, strict=False))
