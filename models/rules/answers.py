@@ -35,7 +35,7 @@ _WORD = re.compile(rf"(?<![\\\w{{])(?!(?:{_MATHS_WORDS})\b)[A-Za-z]{{2,}}\b")
 _PROSE = re.compile(f"{_WORD.pattern},? {_WORD.pattern}")
 _TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}")
 _DECORATION = re.compile(r"\\(?:left|right)\b|(?<!\\)\\[,;! ]|\\?[$€£]|(?<!\\)\\[][()]")
-_GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(?:(?:, ?(?=000)|,|\{,\}| )\d{3})+(?:\.\d+)?")
+_GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(?:(?:, (?=000)|,|\{,\}| )\d{3})+(?:\.\d+)?")
 _PLAIN_NUMBER = re.compile(r"[-+]?(?:\d{1,40}/[1-9]\d{0,39}|\d{1,40}(?:\.\d{1,40})?|\.\d{1,40})", re.ASCII)
 
 
