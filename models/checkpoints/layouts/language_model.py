@@ -18,6 +18,7 @@ from rewardserve.models.checkpoints.tensors import name_some
 from rewardserve.models.engine.adapters import attach
 from rewardserve.models.engine.reads import Head
 from rewardserve.models.errors import LoadError
+from rewardserve.models.text.template import template_sources
 
 _OTHER_SCALINGS = ("logit_scale", "logits_scaling", "lm_head_multiplier", "logits_soft_cap")
 
@@ -51,6 +52,11 @@ class LanguageModel(Layout):
         if strangers:
             return f"{self.checkpoint} has tensors that were not understood: {name_some(strangers)}"
         return None
+
+    @property
+    def chat_templates(self) -> dict[str, str]:
+        """Those through which a question is put. Empty for a base model."""
+        return template_sources(self.tokenizer)
 
     def output_weight(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Tensor:
         """[vocabulary, width]. Its products become logits through `output_bias` and `finish_logits`."""

@@ -1,0 +1,135 @@
+"""Shows a language model all the responses at once, and reads how likely it is to name each as the best."""
+
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.errors import ItemError
+from rewardserve.models.keys import require, require_count
+from rewardserve.models.kinds.base import Preference, Reward, all_or_raise, sigmoid
+from rewardserve.models.kinds.question_kind import (
+    Answer,
+    Candidate,
+    QuestionKind,
+    Token,
+    distinct_ids,
+    label_texts,
+    require_tokens,
+)
+from rewardserve.models.resources import Resources
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text import Encoded
+from rewardserve.models.text.question import CRITERIA, Question, QuestionSettings
+from rewardserve.models.tournaments import combined
+
+Window = list[int]
+"""Candidates that are shown together, in order."""
+
+_QUESTION = (
+    "Request:\n{{ prompt }}\n\n"
+    + CRITERIA
+    + "{% for label, text in candidates %}Response {{ label }}:\n{{ text }}\n\n{% endfor %}"
+    + "Which response is best? Answer only with its label: {{ labels | join(', ') }}."
+)
+
+
+@dataclass(frozen=True)
+class ListwiseSettings(QuestionSettings):
+    labels: Sequence[Token] = tuple(string.ascii_uppercase)
+    window: int = 8
+    """The most candidates in one input."""
+    rotations: int = 4
+    """How many evenly spaced rotations of a window are averaged."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_tokens(self, "labels")
+        require_count(self, "window", least=2)
+        require(self, "window", self.window <= len(self.labels), f"at most the {len(self.labels)} labels")
+        require_count(self, "rotations")
+
+
+class Listwise(QuestionKind[ListwiseSettings]):
+    name = "listwise"
+    Settings = ListwiseSettings
+    can = ("rerank", "compare")
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        ids = distinct_ids(self.layout, self.own.labels[: self.own.window])
+        self._head = self.layout.token_head(ids, self.backbone.output_device)
+
+    @classmethod
+    def question(cls, layout: LanguageModel, own: ListwiseSettings) -> Question:
+        return Question(own, _QUESTION, ("candidates",), label_texts(layout, own.labels[: own.window]))
+
+    async def rank(self, plans: Sequence[Candidate], call: Call) -> list[Reward | ItemError]:
+        rewards: dict[int, Reward | ItemError] = {}
+        windows, inputs = await self._lay_out(plans, rewards, call)
+        answers = await self.ask(inputs, self._head, call)
+        if fault := next((each for each in answers if isinstance(each, ItemError)), None):
+            # Without one window, the others cannot be put on one scale.
+            return [rewards.get(at, fault) for at in range(len(plans))]
+        rewards.update(self._rewards(windows, all_or_raise(answers)))
+        return [rewards[at] for at in range(len(plans))]
+
+    async def compare(self, a: Candidate, b: Candidate, call: Call) -> Preference:
+        first, second = all_or_raise(await self.rank([a, b], call))
+        return Preference(sigmoid(first.raw - second.raw), [first.details, second.details])
+
+    async def _lay_out(
+        self, plans: Sequence[Candidate], refused: dict[int, Reward | ItemError], call: Call
+    ) -> tuple[list[Window], list[Encoded]]:
+        """A window that cannot be written loses its longest candidate to `refused`, and all is laid anew."""
+        while True:
+            windows = _windows([at for at in range(len(plans)) if at not in refused], self.own.window)
+            orders = [order for window in windows for order in self._rotated(window)]
+            inputs = await self.encode_groups(plans, orders, call)
+            failures = {
+                max(order, key=lambda at: (plans[at].size, at)): each
+                for order, each in zip(orders, inputs, strict=True)
+                if isinstance(each, ItemError)
+            }
+            if not failures:
+                return windows, all_or_raise(inputs)
+            refused.update(failures)
+
+    def _rotated(self, window: Window) -> list[Window]:
+        count = min(self.own.rotations, len(window))
+        shifts = [turn * len(window) // count for turn in range(count)]
+        return [window[shift:] + window[:shift] for shift in shifts]
+
+    def _rewards(self, windows: list[Window], answers: Sequence[Answer]) -> dict[int, Reward]:
+        """The score is the log-probability of being named the best of the whole list."""
+        estimates: dict[int, list[float]] = {}
+        shown: dict[int, list[Answer]] = {}
+        remaining = iter(answers)
+        for window in windows:
+            orders = self._rotated(window)
+            own = list(islice(remaining, len(orders)))
+            logits = dict.fromkeys(window, 0.0)
+            for order, (outputs, _) in zip(orders, own, strict=True):
+                for at, logit in zip(order, outputs.tolist(), strict=False):
+                    logits[at] += logit / len(orders)
+            # Logits mean nothing across inputs, so a window is shifted to agree on those seen before.
+            gaps = [float(np.mean(estimates[at])) - logits[at] for at in window if at in estimates]
+            for at in window:
+                estimates.setdefault(at, []).append(logits[at] + sum(gaps) / max(1, len(gaps)))
+                shown.setdefault(at, []).extend(own)
+        means = np.array([np.mean(each) for each in estimates.values()])
+        scores = (means - np.logaddexp.reduce(means)).tolist()
+        return {
+            at: Reward(score, score, combined([details for _, details in shown[at]]))
+            for at, score in zip(estimates, scores, strict=True)
+        }
+
+
+def _windows(candidates: list[int], size: int) -> list[Window]:
+    """Each shares at least half of its candidates with the one before."""
+    last = max(0, len(candidates) - size)
+    return [candidates[start : start + size] for start in (*range(0, last, size // 2), last) if candidates]

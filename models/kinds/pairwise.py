@@ -1,0 +1,67 @@
+"""Shows a language model two responses, in both orders, and reads which label it would answer with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.errors import ItemError
+from rewardserve.models.keys import require, require_count
+from rewardserve.models.kinds.base import Preference, Reward, sigmoid
+from rewardserve.models.kinds.question_kind import (
+    Candidate,
+    QuestionKind,
+    Token,
+    distinct_ids,
+    label_texts,
+    require_tokens,
+)
+from rewardserve.models.resources import Resources
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text.question import RIVALS, Question, QuestionSettings
+from rewardserve.models.tournaments import KNOCKOUT_ABOVE, Match, Showing, Tournament
+
+_QUESTION = RIVALS + "Which response is better? Answer only {{ labels[0] }} or {{ labels[1] }}."
+
+
+@dataclass(frozen=True)
+class PairwiseSettings(QuestionSettings):
+    labels: Sequence[Token] = ("A", "B")
+    knockout_above: int = KNOCKOUT_ABOVE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_tokens(self, "labels")
+        require(self, "labels", len(self.labels) == 2, "two tokens")
+        require_count(self, "knockout_above")
+
+
+class Pairwise(QuestionKind[PairwiseSettings]):
+    name = "pairwise"
+    Settings = PairwiseSettings
+    can = ("rerank", "compare")
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        ids = distinct_ids(self.layout, self.own.labels)
+        self._head = self.layout.token_head(ids, self.backbone.output_device)
+
+    @classmethod
+    def question(cls, layout: LanguageModel, own: PairwiseSettings) -> Question:
+        return Question(own, _QUESTION, ("a", "b"), label_texts(layout, own.labels))
+
+    async def rank(self, plans: Sequence[Candidate], call: Call) -> list[Reward | ItemError]:
+        return await self._tournament(plans, call).rank(self.own.knockout_above)
+
+    async def compare(self, a: Candidate, b: Candidate, call: Call) -> Preference:
+        return await self._tournament([a, b], call).compare()
+
+    def _tournament(self, plans: Sequence[Candidate], call: Call) -> Tournament:
+        async def show(orders: Sequence[Match]) -> list[Showing | ItemError]:
+            answers = await self.ask(await self.encode_groups(plans, orders, call), self._head, call)
+            return [
+                each if isinstance(each, ItemError) else Showing(sigmoid(each[0][0] - each[0][1]), each[1])
+                for each in answers
+            ]
+
+        return Tournament(show, [plan.size for plan in plans])

@@ -1,0 +1,133 @@
+"""The common ground of kinds that put a question to a language model."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.engine.reads import Head, Read
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.keys import require
+from rewardserve.models.kinds.backbone_kind import BackboneKind, input_details
+from rewardserve.models.kinds.base import Own, all_or_raise
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.resources import Resources
+from rewardserve.models.results import RenderedInput
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text import Encoded
+from rewardserve.models.text.question import Question, probe_pairs
+from rewardserve.models.text.question_encoder import QuestionEncoder
+
+Token = str | int
+"""A token's text or its id."""
+Answer = tuple[NDArray[np.float64], dict[str, Any]]
+"""The head's outputs where the model's answer would begin, and the details of the input."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    pair: Pair
+    alone: Encoded
+    """The question with no rival in it."""
+
+    @property
+    def size(self) -> int:
+        return len(self.alone.token_ids) + self.alone.truncated_tokens
+
+
+class QuestionKind(BackboneKind[Own, Candidate]):
+    layout: LanguageModel
+    encoder: QuestionEncoder
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        self.reads_fields = self.encoder.question.fields
+
+    @classmethod
+    @abstractmethod
+    def question(cls, layout: LanguageModel, own: Own) -> Question: ...
+
+    @classmethod
+    def check(cls, layout: Layout, own: Own) -> None:
+        language_model(layout, cls.name)
+
+    @classmethod
+    def make_encoder(cls, layout: Layout, own: Own, max_length: int) -> QuestionEncoder:
+        model = language_model(layout, cls.name)
+        return QuestionEncoder(model.tokenizer, model.chat_templates, cls.question(model, own), max_length)
+
+    def plan(self, pair: Pair, options: Options) -> Candidate:
+        return Candidate(pair, self.encode(pair, options))
+
+    def render(self, plan: Candidate) -> RenderedInput:
+        if "score" not in self.can:
+            return super().render(plan)
+        return rendered(plan.alone)
+
+    async def probe(self, call: Call) -> None:
+        plans = all_or_raise(await call.tokenize(lambda pair: self.plan(pair, call.options), probe_pairs()))
+        all_or_raise(await self.rank(plans, call))
+
+    async def encode_groups(
+        self, plans: Sequence[Candidate], groups: Sequence[Sequence[int]], call: Call
+    ) -> list[Encoded | ItemError]:
+        """One input for each group, which shows those candidates in that order."""
+        return await call.tokenize(
+            lambda group: self.encoder.encode_rivals([plans[at].pair for at in group], call.options), groups
+        )
+
+    async def ask(
+        self, inputs: Sequence[Encoded | ItemError], head: Head, call: Call
+    ) -> list[Answer | ItemError]:
+        reads = [
+            Read(each.token_ids, [len(each.token_ids) - 1], head, reusable=each.prompt_tokens)
+            for each in inputs
+            if isinstance(each, Encoded)
+        ]
+        outputs = iter(await call.read(self.backbone, reads))
+
+        def answer(encoded: Encoded) -> Answer | ItemError:
+            output = next(outputs)
+            if isinstance(output, ItemError):
+                return output
+            return output[0].astype(np.float64), input_details(encoded)
+
+        return [each if isinstance(each, ItemError) else answer(each) for each in inputs]
+
+
+def language_model(layout: Layout, kind: str) -> LanguageModel:
+    if not isinstance(layout, LanguageModel):
+        raise LoadError(
+            f"a {kind} model needs a language model, and {layout.checkpoint} has the layout {layout.name}"
+        )
+    return layout
+
+
+def rendered(encoded: Encoded) -> RenderedInput:
+    return RenderedInput(encoded.text, encoded.token_ids, input_details(encoded))
+
+
+def require_tokens(record: object, name: str) -> None:
+    tokens = getattr(record, name)
+    fits = isinstance(tokens, list | tuple) and all(type(token) in (str, int) for token in tokens)
+    wanted = "a list of tokens or their ids (in YAML, put Yes and No in quotes)"
+    require(record, name, fits and len(tokens) > 0, wanted)
+
+
+def distinct_ids(layout: Layout, tokens: Sequence[Token]) -> list[int]:
+    ids = [cast(LanguageModel, layout).token_id(token) for token in tokens]
+    if len(set(ids)) < len(ids):
+        raise LoadError(f"the tokens {list(tokens)} must all differ, but their ids are {ids}")
+    return ids
+
+
+def label_texts(layout: LanguageModel, labels: Sequence[Token]) -> list[str]:
+    """The labels as a question shows them."""
+    return [str(layout.tokenizer.decode([token_id])).strip() for token_id in distinct_ids(layout, labels)]

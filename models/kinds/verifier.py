@@ -1,0 +1,103 @@
+"""Asks a language model a yes-or-no question, and scores by how likely it is to say yes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.engine.reads import Head
+from rewardserve.models.errors import ItemError
+from rewardserve.models.keys import require_choice
+from rewardserve.models.kinds.base import Reward, sigmoid
+from rewardserve.models.kinds.question_kind import (
+    Answer,
+    Candidate,
+    QuestionKind,
+    Token,
+    distinct_ids,
+    require_tokens,
+)
+from rewardserve.models.resources import Resources
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text.question import CRITERIA, QUOTED, Question, QuestionSettings
+
+Formula = Literal["probability", "log_odds", "vocabulary_probability"]
+
+_QUESTION = (
+    "{% if principle %}Does the response satisfy the principle?"
+    "{% elif reference is defined %}Does the response agree with the reference answer?"
+    "{% else %}Is the response correct and helpful?{% endif %} Answer Yes or No."
+)
+
+
+@dataclass(frozen=True)
+class VerifierSettings(QuestionSettings):
+    yes_tokens: Sequence[Token] = ("Yes",)
+    no_tokens: Sequence[Token] = ("No",)
+    formula: Formula = "probability"
+    """`vocabulary_probability` sets yes against every other token, not only against no."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_tokens(self, "yes_tokens")
+        require_tokens(self, "no_tokens")
+        require_choice(self, "formula", get_args(Formula))
+
+    @property
+    def tokens(self) -> list[Token]:
+        """Those that are read, the yeses first."""
+        return [*self.yes_tokens, *(() if self.formula == "vocabulary_probability" else self.no_tokens)]
+
+
+class Verifier(QuestionKind[VerifierSettings]):
+    name = "verifier"
+    Settings = VerifierSettings
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        ids = distinct_ids(self.layout, self.own.tokens)
+        if self.own.formula == "vocabulary_probability":
+            self._head = self._against_all_others(ids)
+        else:
+            self._head = self.layout.token_head(ids, self.backbone.output_device)
+
+    @classmethod
+    def check(cls, layout: Layout, own: VerifierSettings) -> None:
+        super().check(layout, own)
+        distinct_ids(layout, own.tokens)
+
+    @classmethod
+    def question(cls, layout: LanguageModel, own: VerifierSettings) -> Question:
+        return Question(own, (CRITERIA if own.follow_up else QUOTED) + _QUESTION)
+
+    async def score(self, plans: Sequence[Candidate], call: Call) -> list[Reward | ItemError]:
+        answers = await self.ask([plan.alone for plan in plans], self._head, call)
+        return [answer if isinstance(answer, ItemError) else self._reward(answer) for answer in answers]
+
+    def _reward(self, answer: Answer) -> Reward:
+        logits, details = answer
+        yes, no = map(np.logaddexp.reduce, np.split(logits, [len(self.own.yes_tokens)]))
+        log_odds = float(yes - no)
+        if self.own.formula == "log_odds":
+            return Reward(log_odds, log_odds, details)
+        return Reward(sigmoid(log_odds), log_odds, {**details, "raw": log_odds})
+
+    def _against_all_others(self, ids: list[int]) -> Head:
+        """Gives these tokens' logits, then one for all the other tokens together."""
+        device = self.backbone.output_device
+        weight, bias = self.layout.output_weight(device), self.layout.output_bias(device)
+        chosen, finish = torch.tensor(ids, device=device), self.layout.finish_logits
+
+        def head(states: Tensor, next_ids: Tensor) -> Tensor:
+            logits = finish(linear(states, weight, bias))
+            others = logits.index_fill(1, chosen, -torch.inf).logsumexp(1, keepdim=True)
+            return torch.cat([logits[:, chosen], others], 1)
+
+        return head

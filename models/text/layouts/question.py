@@ -1,0 +1,74 @@
+"""A question to a language model, written up to where its answer begins."""
+
+from typing import Any
+
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Layout, Written, bare_content, left_out
+from rewardserve.models.text.layouts.chat import ChatLayout
+from rewardserve.models.text.question import Question
+from rewardserve.models.text.template import nonce
+from rewardserve.models.text.vocabulary import Vocabulary
+
+
+class _BareChat(ChatLayout):
+    """Only what the template writes, as for generating: an added EOS would end the text."""
+
+    def _wrapped(self, written: Written) -> Written:
+        return written
+
+
+class QuestionLayout(Layout):
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        tokenizer: Any,
+        sources: dict[str, str],
+        question: Question,
+        continue_turn: bool = False,
+    ) -> None:
+        """With `continue_turn` the model carries on the question's own turn, instead of replying."""
+        super().__init__(vocabulary)
+        self._question = question
+        self._prefill = vocabulary.trusted(question.settings.prefill)
+        self._continue_turn = continue_turn
+        self._chat = _BareChat(vocabulary, tokenizer, sources, not continue_turn) if sources else None
+        self._whole_turns = _BareChat(vocabulary, tokenizer, sources) if sources else None
+        self._unwritten = self.closing() if continue_turn else Draft()
+
+    def write(self, pair: Pair, options: Options) -> Written:
+        conversation = self._question.conversation(pair)
+        written = (self._chat.write if self._chat else self._write_plainly)(conversation, options)
+        if not written.draft.text.endswith(self._unwritten.text):
+            raise ItemError("template_error", "the chat template did not end the question's turn as usual")
+        draft = written.draft.between(0, len(written.draft.text) - len(self._unwritten.text))
+        start = written.response_start
+        if not self._question.settings.follow_up:
+            start += self._question.preamble_length(pair)
+        return Written(Draft.join([draft, self._prefill]), min(start, len(draft.text)), written.warnings)
+
+    def closing(self) -> Draft:
+        """What ends the turn in which the model writes."""
+        if self._whole_turns is None:
+            raise LoadError("this model has no chat template, so it cannot be told where a turn ends")
+        mark, roles = nonce(), ["assistant", "user"] if self._continue_turn else ["assistant"]
+        sample = Pair.parse(("Hi", [{"role": role, "content": mark} for role in roles]))
+        try:
+            draft = self._whole_turns.write(sample, Options()).draft
+        except ItemError as error:
+            raise LoadError(str(error)) from None
+        return draft.between(draft.text.rfind(mark) + len(mark))
+
+    def identity(self) -> dict[str, Any]:
+        chat = self._chat.identity() if self._chat else None
+        return {"layout": "question", "question": self._question.source, "chat": chat}
+
+    def _write_plainly(self, pair: Pair, options: Options) -> Written:
+        before, after = (
+            [bare_content(one, options) for one in part] for part in (pair.prompt, pair.response)
+        )
+        draft = Draft.join([self._opening, self._content("\n\n".join(before + after), options)], apart=True)
+        start = len(self._opening.text) + len("\n\n".join([*before, ""]))
+        return Written(draft, start, tuple(left_out(pair, options)))

@@ -1,0 +1,191 @@
+"""A question about one response or several, which the operator words and a language model answers."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, UndefinedError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.keys import require, unknown_keys
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Message, Pair
+from rewardserve.models.text import reasoning
+from rewardserve.models.text.template import nonce
+
+PAIR_FIELDS = ("principle", "reference", "context")
+CRITERIA = (
+    "{% if context %}About the user:\n{{ context }}\n\n{% endif %}"
+    "{% if reference is defined %}Reference answer:\n{{ reference }}\n\n{% endif %}"
+    "{% if principle %}Principle to judge by:\n{{ principle }}\n\n{% endif %}"
+)
+"""A piece of template that shows those of `PAIR_FIELDS` that a pair has."""
+
+RIVALS = (
+    "Request:\n{{ prompt }}\n\n"
+    + CRITERIA
+    + "Response {{ labels[0] }}:\n{{ a }}\n\nResponse {{ labels[1] }}:\n{{ b }}\n\n"
+)
+QUOTED = "Request:\n{{ prompt }}\n\n" + CRITERIA + "Response:\n{{ response }}\n\n"
+
+_SINGLE_BRACES = re.compile(r"(?<!\{)\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class QuestionSettings:
+    prompt_template: str | None = None
+    """Jinja. By default, the kind's own wording."""
+    system_prompt: str | None = None
+    prefill: str = ""
+    """The start of the model's reply. Control tokens in it are real."""
+    follow_up: bool = False
+    """Whether the question is a further turn of the judged conversation, rather than quoting it."""
+    principle: str | None = None
+    """For pairs that have none."""
+
+    def __post_init__(self) -> None:
+        for name in ("prompt_template", "system_prompt", "prefill", "principle"):
+            require(self, name, isinstance(getattr(self, name), str | None), "a string")
+        require(self, "follow_up", isinstance(self.follow_up, bool), "true or false")
+
+
+class _Absent(StrictUndefined):
+    """A template may test for a field that the pair lacks, but not write it."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class Question:
+    """Callers' text enters as a template's values, which are never read as template themselves."""
+
+    def __init__(
+        self,
+        settings: QuestionSettings,
+        default_template: str,
+        slots: Sequence[str] = ("response",),
+        labels: Sequence[str] = (),
+        constants: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`slots` are the template's names for the responses; `candidates` takes them all, with `labels`."""
+        self.settings = settings
+        self.source = settings.prompt_template or default_template
+        self._slots = tuple(slots)
+        self._labels = tuple(labels)
+        self._constants = {name: value for name, value in (constants or {}).items() if value is not None}
+        environment = ImmutableSandboxedEnvironment(undefined=_Absent, keep_trailing_newline=True)
+        try:
+            self._template = environment.from_string(self.source)
+            self.variables = meta.find_undeclared_variables(environment.parse(self.source))
+        except TemplateSyntaxError as error:
+            raise LoadError(f"prompt_template is not valid Jinja: {error.message}") from None
+        self.fields = tuple(name for name in PAIR_FIELDS if name in self.variables)
+        self._check(["prompt", "turns", *slots, *PAIR_FIELDS, "labels", *(constants or ())])
+
+    def gathered(self, pairs: Sequence[Pair], options: Options) -> tuple[Pair, list[str]]:
+        """One pair whose response has a message for each rival, and warnings. Reasoning is settled here."""
+        if any(pair.text is not None for pair in pairs):
+            raise ItemError(
+                "invalid_pair", "this model words its own input, so it cannot take templated text"
+            )
+        for name in self.fields:
+            if any(getattr(pair, name) != getattr(pairs[0], name) for pair in pairs):
+                raise ItemError("invalid_pair", f"candidates are judged together, so must share one {name}")
+        warnings = []
+        if options.reasoning == "strip":
+            stripped = [reasoning.stripped(pair) for pair in pairs]
+            pairs, warnings = [pair for pair, _ in stripped], [one for _, some in stripped for one in some]
+        if self.settings.follow_up:
+            return pairs[0], warnings
+        if pairs[0].tools:
+            warnings.append("tools were dropped: the question shows only the messages")
+        return _with_responses(pairs[0], [_transcript(pair.response) for pair in pairs]), warnings
+
+    def conversation(self, pair: Pair) -> Pair:
+        """What the model is shown for a pair that is `gathered`. Its last message is the question."""
+        system = [{"role": "system", "content": text} for text in [self.settings.system_prompt] if text]
+        asked = {"role": "user", "content": self._text(pair)}
+        if self.settings.follow_up:
+            return replace(pair, prompt=(*system, *pair.prompt), response=(*pair.response, asked))
+        return Pair(prompt=tuple(system), response=(asked,))
+
+    def plain_messages(self, pair: Pair) -> list[Message]:
+        """The `conversation` with reasoning and tool calls written out, as any chat API takes it."""
+        whole = self.conversation(pair)
+        return [{"role": one["role"], "content": _said(one)} for one in (*whole.prompt, *whole.response)]
+
+    def preamble_length(self, pair: Pair) -> int:
+        """How many characters of a question that quotes its responses come before the first."""
+        mark = nonce()
+        return max(0, self._text(_with_responses(pair, [mark] * len(pair.response))).find(mark))
+
+    def _text(self, pair: Pair) -> str:
+        try:
+            return self._template.render(self._values(pair))
+        except UndefinedError as error:
+            missing = [name for name in self.fields if f"'{name}'" in str(error)]
+            if missing:
+                raise ItemError(f"missing_{missing[0]}", f"this model needs a {missing[0]}") from None
+            raise ItemError("template_error", f"prompt_template failed: {error}") from None
+        except Exception as error:  # A template is a program, and can raise anything.
+            raise ItemError("template_error", f"prompt_template failed: {error!s:.500}") from None
+
+    def _values(self, pair: Pair) -> dict[str, Any]:
+        responses = [message["content"] for message in pair.response]
+        values: dict[str, Any] = {
+            "prompt": _transcript(pair.prompt),
+            "turns": [{"role": message["role"], "content": _said(message)} for message in pair.prompt],
+            "labels": self._labels[: max(2, len(responses))],
+            "principle": pair.principle or self.settings.principle,
+            "reference": _as_text(pair.reference),
+            "context": pair.context,
+        }
+        if self._slots == ("candidates",):
+            values["candidates"] = list(zip(self._labels, responses, strict=False))
+        else:  # A lone candidate is measured against an empty rival.
+            values.update(zip(self._slots, [*responses, ""], strict=False))
+        return {**self._constants, **{name: value for name, value in values.items() if value is not None}}
+
+    def _check(self, known: Sequence[str]) -> None:
+        if self.settings.follow_up and self._slots != ("response",):
+            raise LoadError("follow_up is for questions about one response; rivals have to be quoted")
+        if self.settings.follow_up:
+            known = [name for name in known if name not in ("prompt", "turns", "response")]
+        if message := unknown_keys(sorted(self.variables), known, "variable"):
+            raise LoadError(f"prompt_template has the {message}")
+        for name in _SINGLE_BRACES.findall(self.source):
+            if name in known and len(name) > 1:
+                raise LoadError(f"prompt_template is Jinja: write {{{{ {name} }}}}, not {{{name}}}")
+        needed = [] if self.settings.follow_up else list(self._slots)
+        needed += ["principle"] if self.settings.principle else []
+        needed += [name for name in ("rubric", "principles") if name in self._constants]
+        if unused := [name for name in needed if name not in self.variables]:
+            raise LoadError(f"prompt_template never uses {unused[0]}, so the model would not see it")
+
+
+def probe_pairs() -> list[Pair]:
+    """Two rivals with every field that a question may need."""
+    fields = dict.fromkeys(PAIR_FIELDS, "Hi")
+    return [Pair.parse({"prompt": "Hi", "response": response, **fields}) for response in ("Hi", "No")]
+
+
+def _with_responses(pair: Pair, texts: Sequence[str]) -> Pair:
+    return replace(pair, response=tuple({"role": "assistant", "content": text} for text in texts))
+
+
+def _transcript(messages: Sequence[Message]) -> str:
+    if len(messages) == 1:
+        return _said(messages[0])
+    return "\n\n".join(f"{message['role']}: {_said(message)}" for message in messages)
+
+
+def _said(message: Message) -> str:
+    calls = [json.dumps(call["function"], ensure_ascii=False) for call in message.get("tool_calls", ())]
+    return "\n".join(filter(None, [reasoning.inlined(message)["content"], *calls]))
+
+
+def _as_text(value: Any) -> str | None:
+    return value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)

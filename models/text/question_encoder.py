@@ -1,0 +1,90 @@
+"""From one response, or from rivals, to the token ids of a question about them."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text.draft import Draft, Span
+from rewardserve.models.text.encoder import Encoded, TextEncoder
+from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.layouts.question import QuestionLayout
+from rewardserve.models.text.question import Question, probe_pairs
+from rewardserve.models.text.truncation import Side, Truncator
+from rewardserve.models.text.vocabulary import Vocabulary
+
+_MOST_CHARACTERS_A_TOKEN = 32
+
+
+class QuestionEncoder(TextEncoder):
+    def __init__(
+        self,
+        tokenizer: Any,
+        sources: dict[str, str],
+        question: Question,
+        max_length: int,
+        *,
+        answer_tokens: int = 0,
+        continue_turn: bool = False,
+    ) -> None:
+        """`answer_tokens` of `max_length` are left free for the model to write in."""
+        vocabulary = Vocabulary(tokenizer, "".join(sources.values()))
+        self.layout = QuestionLayout(vocabulary, tokenizer, sources, question, continue_turn)
+        self.question = question
+        if answer_tokens >= max_length:
+            raise LoadError(f"max_new_tokens leaves no room for an input within max_length {max_length}")
+        super().__init__(vocabulary, self.layout, max_length - answer_tokens)
+        try:
+            self.encode(probe_pairs()[0], Options())
+        except ItemError as error:
+            raise LoadError(f"even the shortest question cannot be put to this model: {error}") from None
+
+    def encode(self, pair: Pair, options: Options) -> Encoded:
+        return self.encode_rivals([pair], options)
+
+    def encode_rivals(self, pairs: Sequence[Pair], options: Options) -> Encoded:
+        pair, warnings = self.question.gathered(pairs, options)
+        if options.reasoning == "strip":  # Done already, and a second time could take more.
+            options = replace(options, reasoning="keep")
+        encoded = super().encode(pair, options)
+        return replace(encoded, warnings=[*warnings, *encoded.warnings])
+
+    def ids_of(self, draft: Draft) -> list[int]:
+        return self._vocabulary.encode(draft)
+
+    def _truncator(self, pair: Pair, side: Side, write: Callable[[Pair], Written]) -> Truncator:
+        if side == "prompt_start" or self.question.settings.follow_up:
+            return super()._truncator(pair, side, write)
+        return _EvenTruncator(pair, side, write, self._vocabulary, self.max_length)
+
+
+class _EvenTruncator(Truncator):
+    """Gives every quoted response the same allowance of tokens, so that no place in the order is favoured."""
+
+    def cut(self) -> Written | None:
+        if not self.would_do():
+            return None
+        too_many = bisect_left(range(self.limit + 1), True, lo=2, key=lambda most: not self._fits(most))
+        return self._within(too_many - 1)
+
+    def would_do(self) -> bool:
+        return self._fits(1)
+
+    @cached_property
+    def _spans(self) -> list[list[Span]]:
+        reach = self.limit * _MOST_CHARACTERS_A_TOKEN
+        return [self.vocabulary.token_spans(Draft(one["content"][:reach])) for one in self.pair.response]
+
+    def _fits(self, most: int) -> bool:
+        return self._count(self._within(most).draft) <= self.limit
+
+    def _within(self, most: int) -> Written:
+        response = tuple(
+            {**message, "content": message["content"][: spans[most - 1][1]]} if len(spans) > most else message
+            for message, spans in zip(self.pair.response, self._spans, strict=True)
+        )
+        return self.write(replace(self.pair, response=response))

@@ -1,0 +1,73 @@
+"""What plain transformers answers to a question, and a stand-in for an OpenAI-compatible endpoint."""
+
+import json
+import threading
+from contextlib import contextmanager
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.support.encoding import stock_ids, turn
+
+
+@cache
+def stock(folder):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval().requires_grad_(False)
+    return AutoTokenizer.from_pretrained(folder), model
+
+
+def question_ids(folder, messages):
+    messages = [turn("user", messages)] if isinstance(messages, str) else messages
+    return stock_ids(stock(folder)[0], messages, add_generation_prompt=True)
+
+
+def next_logits(folder, ids, tokens=None):
+    """Of the token after `ids`: all, or those of `tokens`."""
+    tokenizer, model = stock(folder)
+    logits = model(torch.tensor([ids])).logits[0, -1].double()
+    return logits if tokens is None else logits[tokenizer.convert_tokens_to_ids(list(tokens))]
+
+
+def answer_logits(folder, messages, tokens=None):
+    return next_logits(folder, question_ids(folder, messages), tokens)
+
+
+def chat_reply(text, finish_reason="stop"):
+    choice = {"message": turn("assistant", text), "finish_reason": finish_reason}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 11, "completion_tokens": 3}}
+
+
+@contextmanager
+def mock_endpoint(monkeypatch):
+    """On loopback. Set its `reply` to map a body to (status, JSON); `seen` gets (path, key header, body)."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.seen.append((self.path, self.headers["Authorization"], body))
+            status, reply = server.reply(body)
+            data = json.dumps(reply).encode()
+            self.send_response(status)
+            self.send_header("Retry-After", "0")
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+        def log_message(self, *arguments):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1")
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.seen = []
+        server.settings = {"endpoint": f"http://127.0.0.1:{server.server_port}/v1", "endpoint_model": "mock"}
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
