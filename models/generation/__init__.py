@@ -1,0 +1,1 @@
+"""Has a language model write, for the kinds that reason before they score."""

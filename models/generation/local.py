@@ -1,0 +1,112 @@
+"""Generates with transformers, on a thread and a copy of the weights that scoring does not use."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.engine.hardware import batch_tokens
+from rewardserve.models.engine.settings import EngineSettings
+from rewardserve.models.engine.weights import load_weights
+from rewardserve.models.errors import LoadError, ModelFault, RequestError
+from rewardserve.models.generation.base import GenerationSettings, Generator, Outcome, Request
+from rewardserve.models.generation.batch import Batch, Row
+
+logger = logging.getLogger(__name__)
+
+_MOST_ROWS = 32
+_LEAST_BUDGET = 8192
+
+
+class LocalGenerator(Generator):
+    def __init__(
+        self,
+        settings: GenerationSettings,
+        layout: LanguageModel,
+        engine: EngineSettings,
+        also_stop_at: Collection[int] = (),
+    ) -> None:
+        super().__init__(settings)
+        try:
+            self._model: Any = load_weights(layout.load_language_model, layout.config, engine)
+        except torch.OutOfMemoryError:
+            raise LoadError(
+                "the copy of the model that generates does not fit in the GPU's memory: "
+                "quantize it, use more GPUs, or name an endpoint"
+            ) from None
+        self._tokenizer = layout.tokenizer
+        stated = self._model.generation_config.eos_token_id
+        ends = [*(stated if isinstance(stated, list) else [stated]), self._tokenizer.eos_token_id]
+        self._stop_ids = {*also_stop_at, *(one for one in ends if one is not None)}
+        self._model.generation_config = GenerationConfig()  # Only the settings decide how it samples.
+        self._most_rows = 1 if engine.deterministic else _MOST_ROWS
+        self._budget = engine.max_batch_tokens or max(_LEAST_BUDGET, batch_tokens(engine, layout.config))
+        self._calls: deque[deque[Row]] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="rewardserve-generation", daemon=True)
+        self._thread.start()
+
+    def submit(self, requests: Sequence[Request]) -> list[Future[Outcome]]:
+        rows = [Row(request) for request in requests]
+        with self._changed:
+            if self._closed:
+                raise RequestError("closed", "this model has been closed")
+            if rows:
+                self._calls.append(deque(sorted(rows, key=lambda row: row.longest)))
+                self._changed.notify()
+        return [row.future for row in rows]
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+        self._model = None
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._calls or self._closed)
+                if not self._calls:
+                    return
+                rows = self._take()
+            self._run(rows)
+
+    def _take(self) -> list[Row]:
+        """A row from each call in turn, so that a small call does not wait out a huge one."""
+        rows: list[Row] = []
+        while self._calls and len(rows) < self._most_rows:
+            waiting = self._calls[0]
+            if rows and (len(rows) + 1) * max(row.longest for row in (*rows, waiting[0])) > self._budget:
+                break
+            if not (row := waiting.popleft()).future.done():
+                rows.append(row)
+            self._calls.popleft()
+            if waiting:
+                self._calls.append(waiting)
+        return rows
+
+    def _run(self, rows: list[Row]) -> None:
+        """A batch that fails is tried again in halves, so that only the row at fault is lost."""
+        if not (rows := [row for row in rows if not row.future.done()]):
+            return
+        try:
+            Batch(rows, self.settings, self._stop_ids, self._tokenizer).run(self._model)
+            fault = ModelFault("generation_failed", "the model stopped writing for no known reason")
+        except torch.OutOfMemoryError:
+            fault = ModelFault("out_of_memory", "there is not enough memory to generate for this input")
+        except Exception as error:  # The thread must outlive whatever a model raises.
+            logger.exception("generation failed")
+            fault = ModelFault("generation_failed", f"generation raised {type(error).__name__}")
+        if len(rows) == 1:
+            rows[0].answer(fault)
+        else:
+            self._run(rows[: len(rows) // 2])
+            self._run(rows[len(rows) // 2 :])

@@ -1,0 +1,107 @@
+"""Who replies to a question: a checkpoint here, which takes token ids, or an API, which takes messages."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.generation.base import GenerationSettings, Generator, Prompt
+from rewardserve.models.generation.endpoint import EndpointGenerator, api_key, defused
+from rewardserve.models.generation.local import LocalGenerator
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.results import RenderedInput
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text.question import Question
+from rewardserve.models.text.question_encoder import QuestionEncoder
+
+
+@dataclass(frozen=True)
+class Asked:
+    prompt: Prompt
+    shown: RenderedInput
+
+
+class Respondent(Protocol):
+    generator: Generator
+
+    def word(self, pairs: Sequence[Pair], options: Options) -> Asked:
+        """The question about one pair, or about rivals. Raises ItemError."""
+
+    def identity(self) -> dict[str, Any]: ...
+
+    def describe(self) -> dict[str, Any]: ...
+
+
+class LocalRespondent:
+    def __init__(
+        self, own: GenerationSettings, question: Question, layout: LanguageModel, settings: ModelSettings
+    ) -> None:
+        self._layout = layout
+        self._settings = settings
+        self._encoder = self.make_encoder(own, question, layout, settings)
+        self._vocabulary_size = layout.config.get_text_config().vocab_size
+        self.generator: Generator = LocalGenerator(own, layout, settings.engine)
+
+    @staticmethod
+    def make_encoder(
+        own: GenerationSettings, question: Question, layout: LanguageModel, settings: ModelSettings
+    ) -> QuestionEncoder:
+        limit = layout.max_length(settings.max_length)
+        return QuestionEncoder(
+            layout.tokenizer, layout.chat_templates, question, limit, answer_tokens=own.max_new_tokens
+        )
+
+    def word(self, pairs: Sequence[Pair], options: Options) -> Asked:
+        encoded = self._encoder.encode_rivals(pairs, options)
+        ids = encoded.token_ids
+        if max(ids) >= self._vocabulary_size:
+            raise ItemError("unknown_token", f"the model has no embedding for the token {max(ids)}")
+        details = {"tokens": len(ids), "truncated_tokens": encoded.truncated_tokens}
+        return Asked(ids, RenderedInput(encoded.text, ids, {**details, "warnings": encoded.warnings}))
+
+    def identity(self) -> dict[str, Any]:
+        engine = self._settings.engine
+        run = {name: getattr(engine, name) for name in ("dtype", "quantization", "deterministic")}
+        return {"checkpoint": self._layout.identity(), "text": self._encoder.identity(), **run}
+
+    def describe(self) -> dict[str, Any]:
+        named = {name: getattr(self._settings, name) for name in ("path", "revision", "layout", "max_length")}
+        run = {name: getattr(self._settings.engine, name) for name in ("device", "dtype", "quantization")}
+        return {**named, "generation": run, "notes": list(self._layout.notes)}
+
+
+class RemoteRespondent:
+    def __init__(self, own: GenerationSettings, question: Question) -> None:
+        self._question = question
+        self.generator: Generator = EndpointGenerator(own)
+
+    @staticmethod
+    def check(own: GenerationSettings, question: Question, settings: ModelSettings) -> None:
+        local = {
+            "path": settings.path,
+            "max_length": settings.max_length,
+            "prefill": question.settings.prefill,
+        }
+        if given := [name for name, value in local.items() if value]:
+            raise LoadError(f"{given[0]} cannot go with endpoint, which has its own model and tokenizer")
+        api_key(own)
+
+    def word(self, pairs: Sequence[Pair], options: Options) -> Asked:
+        pair, warnings = self._question.gathered(pairs, options)
+        messages = self._question.plain_messages(pair)
+        if pair.tools and self._question.settings.follow_up:
+            warnings.append("tools were dropped: an endpoint is sent only the messages")
+        if options.special_tokens == "text":
+            messages, broken = defused(messages)
+            warnings += broken
+        details = {"tokens": 0, "truncated_tokens": 0, "warnings": warnings}
+        return Asked(messages, RenderedInput(json.dumps(messages, ensure_ascii=False), [], details))
+
+    def identity(self) -> dict[str, Any]:
+        return {"question": self._question.source}
+
+    def describe(self) -> dict[str, Any]:
+        return {"notes": ["An endpoint generates, so the fingerprint cannot cover the weights behind it."]}

@@ -1,0 +1,147 @@
+"""The model writes a critique of the response, and its trained head is read after that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, cast
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.layouts.base import HeadLayout, Layout
+from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.errors import ItemError, LoadError, ModelFault
+from rewardserve.models.generation.base import Completion, GenerationSettings, Generator
+from rewardserve.models.generation.endpoint import EndpointGenerator, api_key
+from rewardserve.models.generation.local import LocalGenerator
+from rewardserve.models.keys import require
+from rewardserve.models.kinds.backbone_kind import input_details
+from rewardserve.models.kinds.base import Reward, all_or_raise
+from rewardserve.models.kinds.question_kind import Candidate, QuestionKind
+from rewardserve.models.resources import Resources
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text import Encoded
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.question import CRITERIA, QUOTED, Question, QuestionSettings, probe_pairs
+from rewardserve.models.text.question_encoder import QuestionEncoder
+
+_QUESTION = "Write a short critique of the response: what is right in it, and what is wrong?"
+_CLOSING_TOKENS = 8
+"""Left free for the end of the turn, and for a critique that grows when it is tokenized again."""
+
+
+@dataclass(frozen=True)
+class CritiqueSettings(GenerationSettings, QuestionSettings):
+    follow_up: bool = True
+    continue_turn: bool = False
+    """Whether the critique carries on the question's own turn, instead of replying to it."""
+
+    def __post_init__(self) -> None:
+        GenerationSettings.__post_init__(self)
+        QuestionSettings.__post_init__(self)
+        require(self, "continue_turn", isinstance(self.continue_turn, bool), "true or false")
+
+
+class Critique(QuestionKind[CritiqueSettings]):
+    name = "critique"
+    Settings = CritiqueSettings
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        scoring = cast(HeadLayout, self.layout)
+        self._head = scoring.load_head(self.backbone.output_device)
+        self._read_position = scoring.read_position
+        self._closing = self.encoder.layout.closing()
+        ends = [self._closing.between(*span) for span in self._closing.controls[:1]]
+        stop_ids = self.encoder.ids_of(Draft.join(ends))
+        self._generator: Generator
+        try:
+            if self.own.endpoint:
+                self._generator = EndpointGenerator(self.own, stop_ids)
+            else:
+                self._generator = LocalGenerator(self.own, self.layout, settings.engine, stop_ids)
+        except BaseException:
+            super().close()
+            raise
+
+    @classmethod
+    def check(cls, layout: Layout, own: CritiqueSettings) -> None:
+        if not (isinstance(layout, LanguageModel) and isinstance(layout, HeadLayout)):
+            raise LoadError(
+                "a critique model needs a language model that also has a trained reward head, and "
+                f"{layout.checkpoint} has the layout {layout.name}"
+            )
+        if len(layout.labels) != 1:
+            raise LoadError(f"a critique model needs a head with one output, not {len(layout.labels)}")
+        api_key(own)
+
+    @classmethod
+    def question(cls, layout: LanguageModel, own: CritiqueSettings) -> Question:
+        return Question(own, (CRITERIA if own.follow_up else QUOTED) + _QUESTION)
+
+    @classmethod
+    def make_encoder(cls, layout: Layout, own: CritiqueSettings, max_length: int) -> QuestionEncoder:
+        model = cast(LanguageModel, layout)
+        encoder = QuestionEncoder(
+            model.tokenizer,
+            model.chat_templates,
+            cls.question(model, own),
+            max_length,
+            answer_tokens=own.max_new_tokens + _CLOSING_TOKENS,
+            continue_turn=own.continue_turn,
+        )
+        encoder.layout.closing()  # A template that cannot end the turn should stop the start.
+        return encoder
+
+    async def score(self, plans: Sequence[Candidate], call: Call) -> list[Reward | ItemError]:
+        return await self._score([plan.alone for plan in plans], call, self.own.max_new_tokens)
+
+    async def probe(self, call: Call) -> None:
+        all_or_raise(await self._score([self.encode(probe_pairs()[0], call.options)], call, 1))
+
+    def close(self) -> None:
+        self._generator.close()
+        super().close()
+
+    async def _score(self, questions: Sequence[Encoded], call: Call, most: int) -> list[Reward | ItemError]:
+        critiques = await self._generator.generate([each.token_ids for each in questions], call, most)
+        reads = await call.tokenize(
+            lambda both: self._reads(*both), list(zip(questions, critiques, strict=True))
+        )
+        valid = [read for own in reads if not isinstance(own, ItemError) for read in own]
+        outputs = iter(await call.read(self.backbone, valid))
+        rewards: list[Reward | ItemError] = []
+        for question, samples, own in zip(questions, critiques, reads, strict=True):
+            if isinstance(own, ItemError):
+                rewards.append(own)
+            else:
+                values = [next(outputs) for _ in own]
+                rewards.append(_reward(question, cast(list[Completion], samples), own, values))
+        return rewards
+
+    def _reads(self, question: Encoded, samples: list[Completion] | ItemError) -> list[Read]:
+        """A critique is ordinary text, as the response may have talked the model into spelling anything."""
+        if isinstance(samples, ItemError):
+            raise samples
+        reads = []
+        for sample in samples:
+            whole = Draft.join([cast(Draft, question.draft), Draft(sample.text.strip()), self._closing])
+            ids = self.encoder.ids_of(whole)
+            if len(ids) > cast(int, self.settings.max_length):
+                problem = f"with its critique the input has {len(ids)} tokens"
+                raise ItemError("too_long", f"{problem}, over the limit of {self.settings.max_length}")
+            reads.append(Read(ids, [self._read_position(ids)], self._head, reusable=question.prompt_tokens))
+        return reads
+
+
+def _reward(
+    question: Encoded, samples: list[Completion], reads: list[Read], outputs: list[Any]
+) -> Reward | ItemError:
+    if fault := next((each for each in outputs if isinstance(each, ModelFault)), None):
+        return fault
+    scores, critiques = [float(each[0, 0]) for each in outputs], [each.text.strip() for each in samples]
+    details = {**input_details(question), "tokens": max(map(len, reads)), "critique": critiques[0]}
+    if not all(sample.finished for sample in samples):
+        details["warnings"].append("the critique was cut off at max_new_tokens")
+    if len(samples) > 1:
+        details.update(critiques=critiques, votes=scores)
+    return Reward(fmean(scores), fmean(scores), details)
