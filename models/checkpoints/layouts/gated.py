@@ -15,7 +15,7 @@ from rewardserve.models.options import is_finite_number
 
 _MATRIX, _SCALE = "reward_transform_matrix", "gating.logit_scale"
 _END_OF_TURN = "<|eot_id|>"
-_TURN_TO_ASSISTANT = f"{_END_OF_TURN}<|start_header_id|>assistant<|end_header_id|>\n\n"
+_TURN_TO_ASSISTANT = f"{_END_OF_TURN}<|start_header_id|>assistant<|end_header_id|>"
 _DATASETS = {
     "helpsteer": ("helpfulness", "correctness", "coherence", "complexity", "verbosity"),
     "ultrafeedback": ("overall_score", "instruction_following", "truthfulness", "honesty", "helpfulness"),

@@ -1,0 +1,159 @@
+import shutil
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
+from torch import nn
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+
+from rewardserve.models import LoadError, load
+from rewardserve.models.checkpoints.layouts import open_layout
+from rewardserve.models.loading import build
+from rewardserve.models.quality.plain import load_plain
+from rewardserve.models.resources import Resources
+from rewardserve.models.settings import ModelSettings
+from tests.support.checkpoints import reference_scores, save_classifier, save_language_model
+from tests.support.heads import PAIRS, WIDTH, chat_ids, edit_config, last_scores, named, seeded
+from tests.support.tokenizers import chat_tokenizer
+
+
+def save_adapter(folder, base, task="SEQ_CLS", seed=0, **config):
+    """PEFT saves it. Returns PEFT's own model, as the reference."""
+    torch.manual_seed(seed)
+    if task == "SEQ_CLS":
+        model = AutoModelForSequenceClassification.from_pretrained(base, num_labels=1)
+    else:
+        model = AutoModelForCausalLM.from_pretrained(base)
+    config = {"r": 4, "lora_alpha": 6, "target_modules": "all-linear", "init_lora_weights": False, **config}
+    model = get_peft_model(model, LoraConfig(task_type=task, **config)).eval().requires_grad_(False)
+    model.save_pretrained(folder)
+    return model
+
+
+def peft_scores(model, inputs):
+    return [model(torch.tensor([ids])).logits.item() for ids in inputs]
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return save_language_model(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, base):
+    folder = tmp_path_factory.mktemp("adapter")
+    return folder, peft_scores(save_adapter(folder, base), chat_ids(base))
+
+
+@pytest.fixture
+def adapter(tmp_path, saved):
+    return shutil.copytree(saved[0], tmp_path / "adapter")
+
+
+def test_adapters_and_their_base_share_one_copy_of_the_weights(tmp_path):
+    base, resources = save_classifier(tmp_path / "base"), Resources()
+    patterns = {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {"layers.1.mlp.up_proj": 1}}
+    tuned = {
+        "one": save_adapter(tmp_path / "one", base, target_modules=["q_proj", "v_proj"]),
+        "two": save_adapter(tmp_path / "two", base, seed=1, use_rslora=True, **patterns),
+    }
+    expected = {name: peft_scores(model, chat_ids(base)) for name, model in tuned.items()}
+    expected["base"] = reference_scores(base, PAIRS)
+    models = {name: build(ModelSettings.parse({"path": tmp_path / name}), resources) for name in expected}
+    assert all(model.backbones[0].shares_weights(models["base"].backbones[0]) for model in models.values())
+    assert len({model.fingerprint for model in models.values()}) == 3
+    for _ in range(2):  # The second round finds the others' prompts in the cache.
+        for name, model in models.items():
+            assert model.score(PAIRS).scores == pytest.approx(expected[name], abs=1e-4)
+    models["base"].close()
+    models["one"].close()
+    with models["two"] as last:
+        assert last.score(PAIRS).scores == pytest.approx(expected["two"], abs=1e-4)
+
+
+def test_an_adapter_brings_the_head_that_its_base_lacks(saved):
+    folder, expected = saved
+    with load(folder) as fast, load_plain({"path": folder}) as plain:
+        assert fast.score(PAIRS).scores == pytest.approx(expected, abs=1e-4)
+        assert plain.score(PAIRS).scores == pytest.approx(expected, abs=1e-4)
+
+
+def test_what_trls_reward_trainer_saves_scores_as_it_did_in_training(tmp_path):
+    from datasets import Dataset
+    from trl import RewardConfig, RewardTrainer
+
+    tokenizer = chat_tokenizer("llama3", pad_token=None)
+    tokenizer.chat_template = tokenizer.chat_template.replace("strftime_now('%d %b %Y')", "'today'")
+    base = save_language_model(tmp_path / "base", tokenizer=tokenizer)
+    trainer = RewardTrainer(
+        str(base),
+        RewardConfig(str(tmp_path / "run"), use_cpu=True, bf16=False, report_to=[]),
+        train_dataset=Dataset.from_list([{"chosen": "yes", "rejected": "no"}]),
+        peft_config=LoraConfig(task_type="SEQ_CLS", init_lora_weights=False),
+    )
+    trainer.save_model(str(tmp_path / "adapter"))
+    expected = peft_scores(trainer.model.eval(), chat_ids(base))
+    with load(tmp_path / "adapter", dtype="float32") as model:
+        assert model.score(PAIRS).scores == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_language_models_adapter_needs_a_value_head_beside_it(tmp_path, base):
+    tuned, head = save_adapter(tmp_path, base, "CAUSAL_LM"), seeded(nn.Linear(WIDTH, 1))
+    with pytest.raises(LoadError, match="no trained reward head"):
+        load(tmp_path)
+    ids = torch.tensor(chat_ids(base)[:1])
+    generator = open_layout(str(tmp_path), name="language-model").load_language_model()
+    torch.testing.assert_close(generator(ids).logits, tuned(ids).logits, atol=1e-4, rtol=0)
+
+    torch.save(named("v_head.summary", head), tmp_path / "pytorch_model.bin")
+    expected = last_scores(tuned.base_model.model.model, head, chat_ids(base))
+    with load(tmp_path) as model:
+        assert model.score(PAIRS).scores == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"use_dora": True}, "use_dora set to True"),
+        ({"bias": "all"}, "bias set to 'all'"),
+        ({"modules_to_save": ["embed_tokens"]}, "not understood: model.embed_tokens.weight"),
+        ({"target_modules": ["embed_tokens", "q_proj"]}, "not understood: .*lora_embedding_A"),
+        ({"init_lora_weights": "pissa"}, "init_lora_weights set to 'pissa'"),
+        ({"layer_replication": [[0, 2], [0, 1]]}, "layer_replication"),
+    ],
+)
+def test_a_feature_that_is_not_implemented_is_refused(tmp_path, base, config, message):
+    save_adapter(tmp_path, base, **config)
+    with pytest.raises(LoadError, match=f"{message}.*merge_and_unload"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"peft_type": "IA3"}, "peft_type set to 'IA3'"),
+        ({"use_something_new": True}, "use_something_new"),
+        ({"base_model_name_or_path": None}, "does not give base_model_name_or_path"),
+        ({"base_model_name_or_path": "./moved"}, "the base .* there is no folder ./moved"),
+    ],
+)
+def test_settings_that_cannot_be_honoured_are_refused(adapter, settings, message):
+    with pytest.raises(LoadError, match=message):
+        load(edit_config(adapter, "adapter_config.json", **settings))
+
+
+def test_an_adapter_with_half_a_layer_is_refused(adapter):
+    file = adapter / "adapter_model.safetensors"
+    kept = {
+        name: each.clone() for name, each in load_file(file).items() if "0.mlp.up_proj.lora_B" not in name
+    }
+    save_file(kept, file)
+    with pytest.raises(LoadError, match=r"lacks .*up_proj\.lora_B"):
+        load(adapter)
+
+
+def test_an_adapter_for_another_base_is_refused(tmp_path, adapter):
+    other = save_language_model(tmp_path / "other", intermediate_size=96)
+    with pytest.raises(LoadError, match="fit no linear layer"):
+        load(edit_config(adapter, "adapter_config.json", base_model_name_or_path=str(other)))
