@@ -20,9 +20,10 @@ _FIRM_MARKER = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _LOOSE_MARKER = re.compile(r"\banswer\**(?: is\b:?|:)|####(?= ?-?\$?[\d.,/]+\Z)", re.IGNORECASE)
-_CLAUSE_END = re.compile(r"\.\**(?:\s|$)|,? (?:because|since|which)\b|\n")
+_CLAUSE_END = re.compile(r"\.\**(?:\s|$)|,? (?:because|since|which)\b|, not\b| \((?=[\d ]*[a-z]{2,} )|\n")
+_DISPLAY = r"\$\$[^$]+\$\$|\\\[(?:(?!\\\]).)+\\\]"
 
-_FORMULA = r"\$\$[^$]+\$\$|(?<![\\\d])\$[^$\n]*[^$\s\\]\$(?!\d)|\\\(.+?\\\)|\\\[.+?\\\]"
+_FORMULA = rf"{_DISPLAY}|(?<![\\\d])\$[^$\n]*[^$\s\\]\$(?!\d)|\\\(.+?\\\)"
 _NUMBER = r"(?<![\w.])-?(?:\\?[$€£])?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:/\d+)?(?:\\?%)?"
 _VALUE = re.compile(f"{_FORMULA}|{_NUMBER}", re.DOTALL)
 _WORDS = re.compile(r"[A-Za-z ,:']*[.!]?")
@@ -119,13 +120,15 @@ def _closing_brace(text: str, start: int) -> int | None:
 
 def _clause(text: str) -> str:
     text = text.lstrip("*: \t\r\n")[: _MAX_CHARACTERS + 1]
-    if display := re.match(r"\$\$[^$]+\$\$|\\\[.+?\\\]", text, re.DOTALL):
+    if display := re.match(_DISPLAY, text, re.DOTALL):
         return display.group()
     return _CLAUSE_END.split(text, maxsplit=1)[0].strip("* \t\r")
 
 
 def _last_value(text: str) -> str | None:
     """A last line that is not a sentence; or in a sentence, the last formula or stretch of figures."""
+    if display := re.search(rf"(?:{_DISPLAY})\Z", text.rstrip()[-_MAX_CHARACTERS:], re.DOTALL):
+        return display.group()
     line = text.rstrip().rpartition("\n")[2].strip()
     if len(line) <= _MAX_CHARACTERS and not _WORD.search(line.rpartition(" ")[0]):
         return line.strip("*")
