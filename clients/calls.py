@@ -17,6 +17,7 @@ from rewardserve.clients.schemas import (
     RenderReply,
     RerankReply,
     ScoreReply,
+    Weighting,
 )
 
 Turns = str | Sequence[Mapping[str, Any]]
@@ -57,7 +58,12 @@ def score(pairs: Iterable[PairLike], options: Fields) -> Call[ScoreReply]:
 
 
 def rerank(
-    prompt: Turns, responses: Iterable[Candidate], top_n: int | None, shared: Fields | None, options: Fields
+    prompt: Turns,
+    responses: Iterable[Candidate],
+    top_n: int | None,
+    vote: Weighting | None,
+    shared: Fields | None,
+    options: Fields,
 ) -> Call[RerankReply]:
     if isinstance(responses, str | Mapping):
         raise TypeError("responses must be a list of candidates, not one candidate")
@@ -72,7 +78,7 @@ def rerank(
             _check_explained(result.score, result)
 
     body = {**(shared or {}), "prompt": prompt, "responses": candidates, "top_n": top_n, **options}
-    return Call("/rerank", body, RerankReply, check)
+    return Call("/rerank", body if vote is None else {**body, "vote": vote}, RerankReply, check)
 
 
 def compare(

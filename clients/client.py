@@ -22,6 +22,7 @@ from rewardserve.clients.schemas import (
     ScoreReply,
     SpecialTokens,
     Truncation,
+    Weighting,
 )
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -94,11 +95,12 @@ class RewardClient(_Client):
         responses: Iterable[Candidate],
         *,
         top_n: int | None = None,
+        vote: Weighting | None = None,
         shared: Fields | None = None,
         **options: Unpack[Options],
     ) -> RerankReply:
         """Ranks the responses, best first. `shared` holds pair fields that they all have, such as `tools`."""
-        return self._send(calls.rerank(prompt, responses, top_n, shared, options))
+        return self._send(calls.rerank(prompt, responses, top_n, vote, shared, options))
 
     def compare(
         self,
@@ -157,10 +159,11 @@ class AsyncRewardClient(_Client):
         responses: Iterable[Candidate],
         *,
         top_n: int | None = None,
+        vote: Weighting | None = None,
         shared: Fields | None = None,
         **options: Unpack[Options],
     ) -> RerankReply:
-        return await self._send(calls.rerank(prompt, responses, top_n, shared, options))
+        return await self._send(calls.rerank(prompt, responses, top_n, vote, shared, options))
 
     async def compare(
         self,

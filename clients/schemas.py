@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, SkipValidation
 Truncation = Literal["error", "prompt_start", "response_end"]
 SpecialTokens = Literal["text", "parse"]
 Reasoning = Literal["template", "keep", "strip"]
+Weighting = Literal["sum", "softmax", "count"]
 OnError = Literal["fail"] | FiniteFloat | None
 
 Message = dict[str, Any]
@@ -26,7 +27,7 @@ class RequestOptions(_Request):
     reasoning: Reasoning | None = Field(None, description="What to do with text in thinking tags.")
     on_error: OnError = Field("fail", description="Fail the request, or give bad items null or this number.")
     expect_fingerprint: str | None = Field(None, description="Refuse if the model's fingerprint differs.")
-    aggregate: str | None = Field(None, description="How to combine the scores of steps or members.")
+    aggregate: str | None = Field(None, description="How to combine the scores of steps.")
     weights: dict[str, FiniteFloat] | None = Field(None, description="A weight for each objective.")
     profile: str | None = Field(None, description="A set of weights that the settings name.")
     per_token: bool | None = Field(None, description="Also give a value for each token.")
@@ -70,6 +71,7 @@ class RerankRequest(RequestOptions, SharedFields):
     prompt: SkipValidation[Turns]
     responses: list[Candidate]
     top_n: Annotated[int, Field(ge=1)] | None = None
+    vote: Weighting | None = Field(None, description="Also vote among final answers, weighted in this way.")
 
 
 class CompareRequest(RequestOptions, SharedFields):
@@ -119,8 +121,15 @@ class Ranked(Details):
     score: FiniteFloat | None
 
 
+class Vote(_Reply):
+    answer: str
+    share: FiniteFloat
+    indices: list[int]
+
+
 class RerankReply(ModelReply):
     results: list[Ranked]
+    votes: list[Vote] | None = None
 
 
 class CompareReply(ModelReply):

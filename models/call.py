@@ -50,6 +50,18 @@ class Call:
     def timing(self) -> Timing:
         return Timing(self.tokenize_seconds, self.queue_seconds, self.inference_seconds)
 
+    def part(self, options: Options) -> "Call":
+        """For a member's share of the work. It counts its own cost, but its reads still join this call's."""
+        return Call(options, _gathering=self._gathering)
+
+    def add_costs(self, side_by_side: Sequence[tuple[Usage, Timing]]) -> None:
+        """Of work that ran at the same time: so tokens add up, but only the longest time counts."""
+        self.tokens += sum(usage.tokens for usage, _ in side_by_side)
+        self.computed_tokens += sum(usage.computed_tokens for usage, _ in side_by_side)
+        self.tokenize_seconds += max((timing.tokenize for _, timing in side_by_side), default=0)
+        self.queue_seconds += max((timing.queue for _, timing in side_by_side), default=0)
+        self.inference_seconds += max((timing.inference for _, timing in side_by_side), default=0)
+
     async def tokenize(self, work: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError]:
         """Maps `work` over the items off the event loop. An ItemError becomes that item's result."""
         loop, started = asyncio.get_running_loop(), time.perf_counter()

@@ -1,20 +1,36 @@
 """From settings to a model that scores."""
 
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from rewardserve.models.catalog import Catalog
+from rewardserve.models.dependencies import in_build_order
 from rewardserve.models.errors import LoadError
+from rewardserve.models.keys import blaming
 from rewardserve.models.kinds import kind_named
 from rewardserve.models.kinds.backbone_kind import layout_of
+from rewardserve.models.kinds.base import Kind
 from rewardserve.models.model import RewardModel
 from rewardserve.models.resources import Resources
+from rewardserve.models.scorer import Scorer
 from rewardserve.models.settings import ModelSettings
 
 
-def load(path: str | os.PathLike[str], **settings: Any) -> RewardModel:
-    """Loads a hub name, a folder, or `demo`. `settings` are a model's keys in a settings file."""
-    return build(ModelSettings.parse({"path": path, **settings}))
+def load(path: str | os.PathLike[str] | None = None, **settings: Any) -> RewardModel:
+    """Loads a hub name, a folder, or `demo`. `settings` are a model's keys in a settings file.
+
+    Given such a file (`.yaml` or `.yml`), it loads the model called `name`, or else the default one, with
+    those that it is made of. The other `settings` then fill in what the file's checkpoints leave out.
+    """
+    if isinstance(path, str | os.PathLike) and Path(path).suffix in (".yaml", ".yml"):
+        name = settings.pop("name", None)
+        return build_last(Catalog.read(Path(path)).filled_in(settings).chosen(name))
+    named = {} if path else {"name": settings.get("kind")}
+    return build(ModelSettings.parse({"path": path, **named, **settings}))
 
 
 def prepare(settings: ModelSettings) -> ModelSettings:
@@ -31,10 +47,46 @@ def prepare(settings: ModelSettings) -> ModelSettings:
         raise LoadError(f"{settings.name} cannot be read: {error}") from error
 
 
-def build(settings: ModelSettings, resources: Resources | None = None) -> RewardModel:
+def prepare_all(models: Sequence[ModelSettings]) -> list[ModelSettings]:
+    prepared = []
+    for model in models:
+        with blaming(f"model {model.name}" if len(models) > 1 else None):
+            prepared.append(prepare(model))
+    return prepared
+
+
+def build_kind(settings: ModelSettings, resources: Resources) -> Kind[Any, Any]:
     if settings.digest is None:
         settings = prepare(settings)
-    resources = resources or Resources()
-    kind = kind_named(str(settings.kind))(settings, resources)
-    resources.built[settings.name] = kind
-    return RewardModel(kind)
+    return kind_named(str(settings.kind))(settings, resources)
+
+
+def adopt(kind: Kind[Any, Any]) -> RewardModel:
+    """Makes a model of the kind, which those built later can have as a member."""
+    scorer = kind.resources.built[kind.settings.name] = Scorer(kind)
+    return RewardModel(scorer)
+
+
+def build(settings: ModelSettings, resources: Resources | None = None) -> RewardModel:
+    return adopt(build_kind(settings, resources or Resources()))
+
+
+def build_all(models: Sequence[ModelSettings], resources: Resources) -> dict[str, RewardModel]:
+    """Builds prepared models, by name. If one fails, none stays loaded."""
+    longest_first = sorted(models, key=lambda model: -(model.max_length or 0))  # It checks a shared backbone.
+    built = {}
+    with ExitStack() as undo:
+        for settings in in_build_order(longest_first):
+            with blaming(f"cannot load {settings.name}"):
+                built[settings.name] = undo.enter_context(build(settings, resources))
+        undo.pop_all()
+    return built
+
+
+def build_last(models: Sequence[ModelSettings]) -> RewardModel:
+    """The others are its members, which live as long as it does."""
+    built = build_all(prepare_all(models), Resources())
+    last = built.pop(models[-1].name)
+    for member in built.values():
+        member.close()
+    return last

@@ -1,52 +1,40 @@
 """A loaded reward model: the calls that every kind answers, and what happens to items that fail."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import asdict, replace
+from typing import Any, TypeVar, cast, get_args
 
 from rewardserve.models.call import Call
-from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.engine.backbone import Backbone
-from rewardserve.models.errors import ItemError, LoadError, ModelFault, RequestError
-from rewardserve.models.kinds.base import Kind, Reward, all_or_raise
+from rewardserve.models.errors import ItemError, RequestError
+from rewardserve.models.keys import unknown_keys
+from rewardserve.models.kinds.base import Reward, all_or_raise, run_valid
 from rewardserve.models.options import OPTION_NAMES
 from rewardserve.models.pairs import Pair
 from rewardserve.models.results import Comparison, Ranked, Ranking, RenderedInput, Rendering, Scores
-from rewardserve.models.settings import unknown_keys
+from rewardserve.models.scorer import Planned, Scorer
+from rewardserve.models.voting import Weighting, answer_of, tally
 
 T = TypeVar("T")
+Detailed = TypeVar("Detailed", Reward, RenderedInput)
 Fields = Mapping[str, Any]
 Turns = str | Sequence[Fields]
 """A string, or a list of messages."""
 PairLike = tuple[Turns, Turns] | Fields
 Candidate = Turns | Fields
 
-_FINGERPRINT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class _Planned:
-    pair: Pair
-    plan: Any
-
 
 class RewardModel:
     """Safe to call from many threads and event loops at once. Options go over the model's `defaults`."""
 
-    def __init__(self, kind: Kind[Any, Any]) -> None:
-        self.name = kind.settings.name
-        self._kind = kind
-        self._defaults = kind.settings.defaults.given()
-        try:
-            kind.admit(kind.settings.defaults)
-        except RequestError as error:
-            kind.close()
-            raise LoadError(f"defaults: {error}") from None
+    def __init__(self, scorer: Scorer) -> None:
+        self.name = scorer.name
+        self.fingerprint = scorer.fingerprint
+        self._scorer = scorer
+        self._kind = scorer.kind
         self._closed = False
-        self.fingerprint = digest_of([_FINGERPRINT_VERSION, kind.identity(), self._defaults])[:16]
 
     @property
     def backbones(self) -> Sequence[Backbone]:
@@ -55,7 +43,13 @@ class RewardModel:
     def describe(self) -> dict[str, Any]:
         head = {"name": self.name, "fingerprint": self.fingerprint}
         abilities = {"can": list(self._kind.can), "takes_options": list(self._kind.takes_options)}
-        return {**head, **self._kind.describe(), **abilities, "defaults": dict(self._defaults)}
+        placement = self._kind.settings.placement
+        settings = {
+            "defaults": self._scorer.defaults.given(),
+            "transforms": [each.as_setting() for each in self._scorer.transforms],
+            "placement": placement and asdict(placement),
+        }
+        return {**head, **self._kind.describe(), **abilities, **settings}
 
     async def aprobe(self) -> None:
         """Raises RewardError unless the model can answer a tiny call."""
@@ -64,7 +58,7 @@ class RewardModel:
     async def ascore(self, pairs: Iterable[PairLike], **options: Any) -> Scores:
         call = self._begin(options, "score")
         plans = await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
-        rewards = await self._run(self._kind.score, plans, call)
+        rewards = await self._run(self._scorer.score, plans, call)
         scores = [_score_of(reward, call) for reward in rewards]
         return Scores(**self._summary(call), scores=scores, details=[*map(_details_of, rewards)])
 
@@ -74,18 +68,27 @@ class RewardModel:
         responses: Iterable[Candidate],
         *,
         top_n: int | None = None,
+        vote: Weighting | None = None,
         shared: Fields | None = None,
         **options: Any,
     ) -> Ranking:
-        """`shared` holds pair fields that go with every candidate."""
+        """`shared` holds pair fields that go with every candidate. All vote, whatever `top_n` is."""
         if top_n is not None and (type(top_n) is not int or top_n < 1):
             raise RequestError("invalid_option", f"top_n must be a whole number of at least 1, not {top_n!r}")
+        if vote not in (None, *get_args(Weighting)):
+            allowed = ", ".join(get_args(Weighting))
+            raise RequestError("invalid_option", f"vote must be one of {allowed}, not {vote!r}")
         call = self._begin(options, "rerank")
         plans = await self._plan(call, _listed(responses, "responses"), _answering(prompt, shared))
-        rewards = await self._run(self._kind.rank, plans, call)
-        order = sorted(range(len(rewards)), key=lambda index: _rank_key(rewards[index]))[:top_n]
+        rewards = await self._run(self._scorer.rank, plans, call)
+        order = sorted(range(len(rewards)), key=lambda index: _rank_key(rewards[index]))
         results = [Ranked(at, _score_of(rewards[at], call), _details_of(rewards[at])) for at in order]
-        return Ranking(**self._summary(call), results=results)
+        if vote is None:
+            return Ranking(**self._summary(call), results=results[:top_n])
+        pairs = [cast(Planned, plans[at]).pair for at in order if isinstance(rewards[at], Reward)]
+        for place, answer in enumerate(await call.tokenize(answer_of, pairs)):  # Failures are ranked last.
+            results[place] = replace(results[place], details={**results[place].details, "answer": answer})
+        return Ranking(**self._summary(call), results=results[:top_n], votes=tally(results, vote))
 
     async def acompare(
         self, prompt: Turns, a: Candidate, b: Candidate, *, shared: Fields | None = None, **options: Any
@@ -101,9 +104,10 @@ class RewardModel:
 
     async def arender(self, pairs: Iterable[PairLike], **options: Any) -> Rendering:
         call = self._begin(options)
+        plans = await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
         inputs = [
-            RenderedInput("", [], _details_of(item)) if isinstance(item, ItemError) else self._render(item)
-            for item in await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
+            RenderedInput("", [], _details_of(each)) if isinstance(each, ItemError) else each
+            for each in await self._run(self._render, plans, call)
         ]
         call.tokens = sum(len(each.token_ids) for each in inputs)
         return Rendering(**self._summary(call), inputs=inputs)
@@ -121,8 +125,10 @@ class RewardModel:
         return _wait_for(self.arender(pairs, **options))
 
     def close(self) -> None:
-        self._closed = True
-        self._kind.close()
+        """Models that are made of this one go on working."""
+        if not self._closed:
+            self._closed = True
+            self._scorer.release()
 
     def __enter__(self) -> "RewardModel":
         return self
@@ -137,45 +143,36 @@ class RewardModel:
             raise self._kind.refusal(action)
         if message := unknown_keys(options, OPTION_NAMES, "option"):
             raise RequestError("invalid_option", message)
-        call = Call(replace(self._kind.settings.defaults, **options))
+        call = Call(self._scorer.defaults.choose(**options))
         self._kind.admit(call.options)
         return call
 
     async def _plan(
         self, call: Call, items: Sequence[T], to_pair: Callable[[T], Pair]
-    ) -> list[_Planned | ItemError]:
-        def plan(item: T) -> _Planned:
-            pair = self._kind.admit_pair(to_pair(item))
-            return _Planned(pair, self._kind.plan(pair, call.options))
-
-        planned = await call.tokenize(plan, items)
+    ) -> list[Planned | ItemError]:
+        plans = await call.tokenize(lambda item: self._scorer.plan(to_pair(item), call.options), items)
         if call.options.on_error == "fail":
-            all_or_raise(planned)
-        return planned
+            all_or_raise(plans)
+        return plans
 
     async def _run(
         self,
-        run: Callable[[Sequence[Any], Call], Awaitable[Sequence[Reward | ItemError]]],
-        planned: Sequence[_Planned | ItemError],
+        run: Callable[[Sequence[Planned], Call], Awaitable[Sequence[Detailed | ItemError]]],
+        plans: Sequence[Planned | ItemError],
         call: Call,
-    ) -> list[Reward | ItemError]:
-        fresh = iter(await run([item.plan for item in planned if isinstance(item, _Planned)], call))
-        rewards = [
-            item if isinstance(item, ItemError) else self._finished(next(fresh), item.pair)
-            for item in planned
-        ]
+    ) -> list[Detailed | ItemError]:
+        results = await run_valid(run, plans, call)
         if call.options.on_error == "fail":
-            all_or_raise(rewards)
-        return rewards
+            all_or_raise(results)
+        return [
+            result
+            if isinstance(result, ItemError)
+            else replace(result, details=self._warned(result.details, cast(Planned, plan).pair))
+            for plan, result in zip(plans, results, strict=True)
+        ]
 
-    def _finished(self, reward: Reward | ItemError, pair: Pair) -> Reward | ItemError:
-        if isinstance(reward, ItemError):
-            return reward
-        return _finite(replace(reward, details=self._warned(reward.details, pair)))
-
-    def _render(self, item: _Planned) -> RenderedInput:
-        rendered = self._kind.render(item.plan)
-        return replace(rendered, details=self._warned(rendered.details, item.pair))
+    async def _render(self, items: Sequence[Planned], call: Call) -> Sequence[RenderedInput | ItemError]:
+        return await self._kind.render_all([item.plan for item in items], call)
 
     def _warned(self, details: dict[str, Any], pair: Pair) -> dict[str, Any]:
         unread = [
@@ -194,12 +191,6 @@ class RewardModel:
         }
 
 
-def _finite(reward: Reward | ItemError) -> Reward | ItemError:
-    if isinstance(reward, Reward) and (not math.isfinite(reward.score) or math.isnan(reward.raw)):
-        return ModelFault("non_finite", "the model gave a score that is not a finite number")
-    return reward
-
-
 def _score_of(reward: Reward | ItemError, call: Call) -> float | None:
     if isinstance(reward, Reward):
         return reward.score
@@ -213,8 +204,9 @@ def _details_of(reward: Reward | ItemError) -> dict[str, Any]:
     return {"tokens": 0, "truncated_tokens": 0, "warnings": [], "error": error}
 
 
-def _rank_key(reward: Reward | ItemError) -> tuple[bool, float]:
-    return (False, -reward.raw) if isinstance(reward, Reward) else (True, 0.0)
+def _rank_key(reward: Reward | ItemError) -> tuple[bool, float, float]:
+    """Scores that an activation or a clip has made equal go by their raw values."""
+    return (False, -reward.score, -reward.raw) if isinstance(reward, Reward) else (True, 0.0, 0.0)
 
 
 def _listed(items: Iterable[T], name: str) -> list[T]:

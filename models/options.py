@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from rewardserve.models.errors import RequestError
@@ -27,6 +27,8 @@ class Options:
     weights: Mapping[str, float] | None = None
     profile: str | None = None
     per_token: bool | None = None
+    chosen: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """The options that someone set. Only these go from an ensemble to its members."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -46,13 +48,16 @@ class Options:
             if (value := getattr(self, name)) is not None and not fits:
                 raise RequestError("invalid_option", f"{name} must be {wanted}, not {value!r:.100}")
 
+    def choose(self, **values: Any) -> "Options":
+        return replace(self, **values, chosen=self.chosen.union(values))
+
     def given(self) -> dict[str, Any]:
         """The options that have a value."""
-        absent = [name for name in KIND_OPTIONS if getattr(self, name) is None]
+        absent = ["chosen", *(name for name in KIND_OPTIONS if getattr(self, name) is None)]
         return {name: value for name, value in asdict(self).items() if name not in absent}
 
 
-OPTION_NAMES = tuple(Options.__annotations__)
+OPTION_NAMES = tuple(name for name in Options.__annotations__ if name != "chosen")
 
 
 def are_named_numbers(value: object) -> bool:

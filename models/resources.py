@@ -2,28 +2,29 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.engine.backbone import Backbone
 from rewardserve.models.engine.settings import EngineSettings
 
 if TYPE_CHECKING:
-    from rewardserve.models.kinds.base import Kind
+    from rewardserve.models.scorer import Scorer
 
 
 class Resources:
     """Models built with the same `Resources` load a backbone that they have in common only once."""
 
     def __init__(self) -> None:
-        self.built: dict[str, Kind[Any, Any]] = {}
+        self.built: dict[str, Scorer] = {}
         """The models built so far, by name, for kinds that are made of others."""
         self._backbones: dict[Hashable, Backbone] = {}
         self._users: Counter[Hashable] = Counter()
 
     def acquire(self, layout: Layout, engine: EngineSettings, max_length: int) -> Backbone:
+        """`max_length` only bounds the inputs of a new backbone's start-up check."""
         whole = layout.whole_classifier
-        key = (layout.backbone_digest, whole, engine, max_length)
+        key = (layout.backbone_digest, whole, engine)
         if key not in self._backbones:
             self._backbones[key] = Backbone(
                 layout.load_model, layout.config, engine, max_length=max_length, whole_classifier=whole

@@ -45,9 +45,20 @@ class Ranked:
 
 
 @dataclass(frozen=True)
+class Vote:
+    answer: str
+    share: float
+    """Of all the weight that was cast."""
+    indices: list[int]
+    """The responses that gave this answer, best first."""
+
+
+@dataclass(frozen=True)
 class Ranking(Result):
     results: list[Ranked]
     """Best first, ties by index, failed candidates last."""
+    votes: list[Vote] | None = None
+    """If a vote was asked for: the winning answer first."""
 
 
 @dataclass(frozen=True)

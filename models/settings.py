@@ -1,18 +1,20 @@
 """One model's settings, as written in a settings file or passed to `load`."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from difflib import get_close_matches
 from typing import Any
 
 from rewardserve.models.engine.settings import EngineSettings
 from rewardserve.models.errors import LoadError, RequestError
-from rewardserve.models.options import Options
+from rewardserve.models.keys import parse_record, unknown_keys
+from rewardserve.models.options import OPTION_NAMES, Options
+from rewardserve.models.placement import Placement
+from rewardserve.models.transforms import Transform, parse_transforms
 
 _TEXT_KEYS = ("name", "path", "kind", "layout", "revision")
 _ENGINE_KEYS = tuple(each.name for each in fields(EngineSettings))
-COMMON_KEYS = (*_TEXT_KEYS, "max_length", "defaults", *_ENGINE_KEYS)
+COMMON_KEYS = (*_TEXT_KEYS, "max_length", "defaults", "transforms", "placement", *_ENGINE_KEYS)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class ModelSettings:
     max_length: int | None = None
     """By default, all that the model can take."""
     defaults: Options = field(default_factory=Options)
+    transforms: tuple[Transform, ...] = ()
+    placement: Placement | None = None
     engine: EngineSettings = field(default_factory=EngineSettings)
     kind_settings: Mapping[str, Any] = field(default_factory=dict)
     digest: str | None = None
@@ -53,23 +57,16 @@ class ModelSettings:
         if "path" not in given and not ("name" in given and "kind" in given):
             raise LoadError("a model needs a path: a hub name, a folder, or demo")
         given.setdefault("name", given.get("path"))
+        placement = given.get("placement")
         return cls(
             **{key: given.get(key) for key in _TEXT_KEYS},  # type: ignore[arg-type]
             max_length=given.get("max_length"),
             defaults=_parse_defaults(given.get("defaults", {})),
+            transforms=parse_transforms(given.get("transforms", ())),
+            placement=None if placement is None else parse_record(Placement, placement, "placement"),
             engine=EngineSettings(**{key: given[key] for key in _ENGINE_KEYS if key in given}),
             kind_settings={key: value for key, value in given.items() if key not in COMMON_KEYS},
         )
-
-
-def unknown_keys(given: Collection[str], valid: Collection[str], noun: str) -> str | None:
-    """A message about the keys that are not valid, if there are any."""
-    named = []
-    for key in given:
-        if key not in valid:
-            close = get_close_matches(str(key), list(valid), n=1)
-            named.append(f"{key!r} (did you mean {close[0]!r}?)" if close else repr(key))
-    return f"unknown {noun} {', '.join(named)}; the valid ones are {', '.join(valid)}" if named else None
 
 
 def _check_kind_keys(mapping: Mapping[str, Any]) -> None:
@@ -87,9 +84,9 @@ def _check_kind_keys(mapping: Mapping[str, Any]) -> None:
 def _parse_defaults(defaults: object) -> Options:
     if not isinstance(defaults, Mapping):
         raise LoadError(f"defaults must be options and their values, not {defaults!r}")
-    if message := unknown_keys(defaults, [each.name for each in fields(Options)], "option"):
+    if message := unknown_keys(defaults, OPTION_NAMES, "option"):
         raise LoadError(f"defaults: {message}")
     try:
-        return Options(**defaults)
+        return Options().choose(**defaults)
     except RequestError as error:
         raise LoadError(f"defaults: {error}") from None

@@ -1,19 +1,27 @@
-"""The Ray Serve deployment. The replica that answers HTTP also holds the models: there is one hop."""
+"""The Ray Serve deployments.
+
+The replica that answers HTTP also holds the models, so there is one hop. Only a model with its own
+`placement` is a second hop away.
+"""
 
 import asyncio
 import gc
 import logging
 import os
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ray import serve
+from ray.exceptions import RayActorError
+from ray.serve.exceptions import DeploymentUnavailableError
+from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import LoggingConfig
 
 from rewardserve.models.errors import RewardError
-from rewardserve.serve.errors import StartError
+from rewardserve.serve.errors import HTTPError, StartError
 from rewardserve.serve.plan import Plan
 
 NAME = "rewardserve"
@@ -36,25 +44,16 @@ class ReplicaSettings:
 
 
 class Replica:
-    async def __init__(self, plan: Plan, settings: ReplicaSettings) -> None:  # type: ignore[misc]
-        # OpenMP and the model hub's client read the environment when they are imported.
-        os.environ.update(HOME=settings.home, OMP_NUM_THREADS=str(settings.threads))
-        gc.disable()  # The imports make a great many objects and next to no garbage.
-        import torch
+    async def __init__(  # type: ignore[misc]
+        self, plan: Plan, settings: ReplicaSettings, placed: dict[str, DeploymentHandle[Any]]
+    ) -> None:
+        with _starting(settings):
+            from rewardserve.serve.app import create_app
+            from rewardserve.serve.service import Service
 
-        import rewardserve.models.loading  # noqa: F401
-        from rewardserve.serve.app import create_app
-        from rewardserve.serve.service import Service
-
-        gc.freeze()
-        gc.enable()
-        torch.set_num_threads(settings.threads)
-        logging.getLogger("rewardserve").handlers = logging.getLogger("ray.serve").handlers
-        try:
-            self._service = Service(await asyncio.to_thread(plan.load), plan.default)
+            senders = {name: _sender(name, handle) for name, handle in placed.items()}
+            self._service = Service(await plan.load(senders), plan.default)
             await self._service.start()
-        except RewardError as error:
-            raise StartError(f"{_FENCE}{error}{_FENCE}") from None
         self._app = create_app(self._service, settings.api_key)
 
     def __serve_build_asgi_app__(self) -> Any:
@@ -65,18 +64,86 @@ class Replica:
             self._service.close()
 
 
+class PlacedReplica:
+    """Holds one model that has its own placement. Only `Replica` calls it."""
+
+    async def __init__(self, plan: Plan, settings: ReplicaSettings, name: str) -> None:  # type: ignore[misc]
+        with _starting(settings):
+            self._kind = await plan.load_placed(name)
+
+    async def answer(self, question: bytes) -> bytes:
+        from rewardserve.models.remote import answer
+
+        return await answer(self._kind, question)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_kind"):
+            self._kind.close()
+
+
 def application(plan: Plan, replicas: int, settings: ReplicaSettings) -> serve.Application:
-    deployment = serve.deployment(
-        name=NAME,
+    placed = {
+        name: _deployment(PlacedReplica, _deployment_name(index, name), where.replicas, where.gpus or 0).bind(
+            plan, replace(settings, api_key=None), name
+        )
+        for index, (name, where) in enumerate(plan.placed.items())
+    }
+    return _deployment(serve.ingress()(Replica), NAME, replicas, plan.gpus).bind(plan, settings, placed)
+
+
+def _deployment(replica: Any, name: str, replicas: int, gpus: float) -> Any:
+    return serve.deployment(
+        name=name,
         num_replicas=replicas,
-        ray_actor_options={"num_cpus": 1, "num_gpus": plan.gpus},
+        ray_actor_options={"num_cpus": 1, "num_gpus": gpus},
         max_ongoing_requests=MAX_ONGOING_REQUESTS,
         max_constructor_retry_count=1,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=DRAIN_SECONDS,
         logging_config=LOGGING,
-    )(serve.ingress()(Replica))
-    return deployment.bind(plan, settings)
+    )(replica)
+
+
+def _deployment_name(index: int, model: str) -> str:
+    """It becomes part of a log file's name, and a model's name may be a path."""
+    return f"model{index}-{re.sub('[^A-Za-z0-9_.-]', '_', model)[-60:]}"
+
+
+@contextmanager
+def _starting(settings: ReplicaSettings) -> Iterator[None]:
+    # OpenMP and the model hub's client read the environment when they are imported.
+    os.environ.update(HOME=settings.home, OMP_NUM_THREADS=str(settings.threads))
+    gc.disable()  # The imports make a great many objects and next to no garbage.
+    import torch
+
+    import rewardserve.models.loading  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+    torch.set_num_threads(settings.threads)
+    logging.getLogger("rewardserve").handlers = logging.getLogger("ray.serve").handlers
+    try:
+        yield
+    except RewardError as error:
+        raise StartError(f"{_FENCE}{error}{_FENCE}") from None
+
+
+def _sender(name: str, handle: DeploymentHandle[Any]) -> Callable[[bytes], Awaitable[bytes]]:
+    # By value a call goes over gRPC, where Serve caps a message at 4 MB.
+    method = handle.options(method_name="answer", _by_reference=True)
+
+    async def send(question: bytes) -> bytes:
+        response: Any = method.remote(question)
+        try:
+            return bytes(await response)
+        except asyncio.CancelledError:
+            response.cancel()
+            raise
+        except (RayActorError, DeploymentUnavailableError) as error:
+            message = f"the replica that holds {name} has gone; try again"
+            raise HTTPError(503, "model_unavailable", message, headers={"retry-after": "1"}) from error
+
+    return send
 
 
 def start_proxy(host: str, port: int) -> None:
@@ -91,7 +158,9 @@ def deploy(app: serve.Application) -> None:
     try:
         serve.run(app, name=NAME)
     except RuntimeError as error:
-        report = serve.status().applications[NAME].deployments[NAME].message or str(error)
+        deployments = serve.status().applications[NAME].deployments.values()
+        failed = [each.message for each in deployments if each.status == "DEPLOY_FAILED"]
+        report = "\n".join(failed) or str(error)
         if fenced := re.search(f"{_FENCE}(.*?){_FENCE}", report, re.DOTALL):
             raise StartError(fenced[1]) from error
         raise StartError(f"a replica died while loading: {_reason(report)}") from error

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rewardserve.models.catalog import Catalog
 from rewardserve.serve.errors import StartError
-from rewardserve.serve.settings import Catalog
 
 _SWITCH_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 

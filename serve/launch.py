@@ -24,12 +24,13 @@ SERVE_ACTORS = 2
 
 def run_server(settings: ServerSettings, on_ready: Callable[[str, Path], None]) -> None:
     """Serves until SIGINT or SIGTERM. `on_ready` gets the server's URL and the folder of Ray's logs."""
+    placed_replicas = sum(placement.replicas for placement in settings.catalog.placements())
     _on_stop_signals(_interrupt)
     with (
         suppress(KeyboardInterrupt),
         claimed_port(settings.host, settings.port) as address,
         planning(settings.catalog) as planned,
-        local_cluster(SERVE_ACTORS + settings.replicas) as cluster,
+        local_cluster(SERVE_ACTORS + settings.replicas + placed_replicas) as cluster,
     ):
         _on_stop_signals(_interrupt)  # Ray has put in its own handler.
         _deploy(settings, address, planned, cluster)
@@ -50,9 +51,10 @@ def _deploy(
     logging.getLogger("ray.serve").disabled = True
     start_proxy(address.host, address.port)
     plan = planned()
-    if (needed := plan.gpus * settings.replicas) > cluster.gpus:
-        raise StartError(f"{settings.replicas} replica(s) need {needed} GPU(s), but Ray finds {cluster.gpus}")
-    replica = ReplicaSettings(_threads_for_each(settings.replicas), str(Path.home()), settings.api_key)
+    if (needed := plan.cards_needed(settings.replicas)) > cluster.gpus:
+        raise StartError(f"the replicas need {needed} GPU(s), but Ray finds {cluster.gpus}")
+    threads = _threads_for_each(plan.computing_processes(settings.replicas))
+    replica = ReplicaSettings(threads, str(Path.home()), settings.api_key)
     deploy(application(plan, settings.replicas, replica))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from rewardserve.models.engine.backbone import Backbone
 from rewardserve.models.engine.reads import PassReport
 from rewardserve.models.model import RewardModel
 from rewardserve.models.results import Result
@@ -18,6 +19,7 @@ SIZES = tuple(2**power for power in range(18))
 class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
+        self._watched: list[Backbone] = []
         self._requests = self._counter("requests", "Requests.", "route", "status")
         self._errors = self._counter("errors", "Failed requests.", "code")
         self._item_errors = self._counter("item_errors", "Failed items, with or without a stand-in.", "code")
@@ -38,10 +40,14 @@ class Metrics:
         )
 
     def watch(self, model: RewardModel) -> None:
-        self._queued_tokens.labels(model.name).set_function(
-            lambda: sum(backbone.queued_tokens for backbone in model.backbones)
-        )
+        """A backbone that several models share counts once, under the first of them."""
+        known = len(self._watched)
         for backbone in model.backbones:
+            if not any(map(backbone.shares_weights, self._watched)):
+                self._watched.append(backbone)
+        own = self._watched[known:]
+        self._queued_tokens.labels(model.name).set_function(lambda: sum(each.queued_tokens for each in own))
+        for backbone in own:
             backbone.observers.append(partial(self._record_pass, model.name))
 
     def record_request(self, model: str, route: str, status: int, seconds: float) -> None:

@@ -1,17 +1,22 @@
-"""Settles, once for all replicas, exactly what they will load."""
+"""Settles, once for all replicas, exactly what they will load, and where."""
 
+import asyncio
+import math
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from rewardserve.models.errors import LoadError, RewardError
-from rewardserve.serve.settings import Catalog
+from rewardserve.models.catalog import Catalog
+from rewardserve.models.errors import LoadError
+from rewardserve.models.keys import blaming
+from rewardserve.models.placement import Placement
+from rewardserve.models.settings import ModelSettings
 
 if TYPE_CHECKING:
+    from rewardserve.models.kinds.base import Kind
     from rewardserve.models.model import RewardModel
-    from rewardserve.models.settings import ModelSettings
+    from rewardserve.models.remote import Send
 
 
 @dataclass(frozen=True)
@@ -20,56 +25,95 @@ class Plan:
     """Kept opaque, like the late imports here, so that the processes that pass it on never import torch."""
     default: str | None
     gpus: int
-    """For each replica."""
+    """For each replica that answers HTTP."""
+    holds_weights: bool
+    """Whether those replicas do."""
+    placed: Mapping[str, Placement]
+    """The models that have a deployment of their own, each with its GPUs settled."""
 
     @classmethod
     def settle(cls, catalog: Catalog) -> "Plan":
         """Checks and downloads every model, without loading any weights."""
-        from rewardserve.models.loading import prepare
+        from rewardserve.models.loading import prepare_all
 
-        models = _parse(catalog)
-        for index, model in enumerate(models):
-            with _blaming(f"model {model.name}" if len(models) > 1 else None):
-                models[index] = prepare(model)
-        return cls(pickle.dumps(models), catalog.default, max(map(_gpus, models)))
+        models = [*map(_with_gpus_settled, prepare_all([*map(_on_its_cards, catalog.settings())]))]
+        placed = {model.name: model.placement for model in models if model.placement}
+        weighty = [model for model in models if model.path and not model.placement]
+        gpus = max(map(_gpus, weighty), default=0)
+        return cls(pickle.dumps(models), catalog.default, gpus, bool(weighty), placed)
 
-    def load(self) -> list["RewardModel"]:
-        from rewardserve.models.loading import build
+    def cards_needed(self, replicas: int) -> int:
+        """A fraction must fit on one card, so three replicas of 0.6 need three."""
+        shares = [self.gpus or 0.0] * replicas
+        shares += [where.gpus or 0.0 for where in self.placed.values() for _ in range(where.replicas)]
+        loads: list[float] = []
+        for fraction in sorted((share for share in shares if 0 < share < 1), reverse=True):
+            roomy = [card for card, load in enumerate(loads) if round(load + fraction, 4) <= 1]
+            loads.append(fraction + (loads.pop(roomy[0]) if roomy else 0))
+        return len(loads) + sum(map(int, shares))
+
+    def computing_processes(self, replicas: int) -> int:
+        """Those that divide the cores."""
+        return max(1, replicas * self.holds_weights + sum(where.replicas for where in self.placed.values()))
+
+    async def load(self, senders: Mapping[str, "Send"]) -> list["RewardModel"]:
+        """All the models. `senders` reach the placed ones, which load at the same time."""
+        from rewardserve.models.dependencies import member_names
+        from rewardserve.models.loading import adopt, build_all
+        from rewardserve.models.remote import RemoteKind
         from rewardserve.models.resources import Resources
 
-        models, resources = [], Resources()
-        for settings in pickle.loads(self.pickled_models):
-            with _blaming(f"cannot load {settings.name}"):
-                models.append(build(settings, resources))
-        return models
+        models, resources = self._models(), Resources()
+        plain = [model for model in models.values() if not (model.placement or member_names(model))]
+        built = await asyncio.to_thread(build_all, plain, resources)
+        for name in self.placed:
+            built[name] = adopt(await RemoteKind.connect(models[name], resources, senders[name]))
+        built |= build_all([model for name, model in models.items() if name not in built], resources)
+        return [built[name] for name in models]
+
+    async def load_placed(self, name: str) -> "Kind[Any, Any]":
+        """Returns once it has given a real score."""
+        from rewardserve.models.call import Call
+        from rewardserve.models.loading import build_kind
+        from rewardserve.models.resources import Resources
+
+        settings = self._models()[name]
+        with blaming(f"cannot load {name}"):
+            kind = await asyncio.to_thread(build_kind, settings, Resources())
+            kind.admit(settings.defaults)
+            await kind.probe(Call(settings.defaults))
+        return kind
+
+    def _models(self) -> dict[str, ModelSettings]:
+        return {model.name: model for model in pickle.loads(self.pickled_models)}
 
 
-def _parse(catalog: Catalog) -> list["ModelSettings"]:
-    from rewardserve.models.settings import ModelSettings
+def _on_its_cards(model: ModelSettings) -> ModelSettings:
+    """A placement's `gpus` decides what the model's own settings leave open."""
+    gpus = model.placement.gpus if model.placement else None
+    if gpus is None or model.path is None:
+        return model
+    engine = model.engine
+    if engine.device == "auto":
+        engine = replace(engine, device="cuda" if gpus else "cpu")
+    if engine.device == "cuda" and engine.gpus == 1 and gpus > 1:
+        engine = replace(engine, gpus=int(gpus))
+    model = replace(model, engine=engine)
+    if _gpus(model) != math.ceil(gpus):
+        raise LoadError(
+            f"model {model.name}: its placement has {gpus} GPU(s), but its device and gpus settings use "
+            f"{_gpus(model)}; leave those out, or make them agree"
+        )
+    return model
 
-    models = []
-    for index, entry in enumerate(catalog.models):
-        with _blaming(f"models[{index}]" if len(catalog.models) > 1 else None):
-            models.append(ModelSettings.parse(entry))
-    names = [model.name for model in models]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise LoadError(f"two models are named {repeated[0]!r}; give each its own `name`")
-    if catalog.default is not None and catalog.default not in names:
-        raise LoadError(f"default is {catalog.default!r}, but the models are: {', '.join(names)}")
-    return models
+
+def _with_gpus_settled(model: ModelSettings) -> ModelSettings:
+    if model.placement is None or model.placement.gpus is not None:
+        return model
+    return replace(model, placement=replace(model.placement, gpus=_gpus(model)))
 
 
-def _gpus(model: "ModelSettings") -> int:
+def _gpus(model: ModelSettings) -> int:
     """Ray numbers a replica's cards from 0, so one that uses `cuda:N` must hold those below N too."""
     device, _, index = model.engine.device.partition(":")
     return int(index or 0) + model.engine.gpus if device == "cuda" else 0
-
-
-@contextmanager
-def _blaming(place: str | None) -> Iterator[None]:
-    """Turns any failure into one plain message that says where it arose."""
-    try:
-        yield
-    except Exception as error:
-        cause = str(error) if isinstance(error, RewardError) else f"{type(error).__name__}: {error}"
-        raise LoadError(f"{place}: {cause}" if place else cause) from error

@@ -13,10 +13,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rewardserve.models.catalog import Catalog
 from rewardserve.models.errors import RewardError
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.plan import Plan
-from rewardserve.serve.settings import Catalog
 
 
 @contextmanager

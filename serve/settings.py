@@ -1,52 +1,9 @@
-"""What to serve and where. Each model's own keys are checked by `ModelSettings`."""
+"""What to serve and where."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
-import yaml
-
+from rewardserve.models.catalog import Catalog
 from rewardserve.serve.errors import StartError
-
-
-@dataclass(frozen=True)
-class Catalog:
-    """The models to serve, as the user wrote them."""
-
-    models: Sequence[Mapping[str, Any]]
-    default: str | None = None
-
-    @classmethod
-    def parse(cls, document: object) -> "Catalog":
-        if not isinstance(document, dict):
-            raise StartError("the settings must be a mapping with `models`, and optionally `default`")
-        if unknown := [key for key in document if key not in ("models", "default")]:
-            raise StartError(f"unknown setting {unknown[0]!r}: the top level takes `models` and `default`")
-        models = document.get("models")
-        if not isinstance(models, list) or not models:
-            raise StartError("`models` must be a list of at least one model")
-        for index, model in enumerate(models):
-            if not isinstance(model, dict):
-                raise StartError(
-                    f"models[{index}] must be a mapping, such as {{name: mine, path: org/model}}"
-                )
-        return cls(models, document.get("default"))
-
-    @classmethod
-    def read(cls, path: Path) -> "Catalog":
-        try:
-            return cls.parse(yaml.safe_load(path.read_bytes()))
-        except OSError as error:
-            raise StartError(f"cannot read {path}: {error.strerror}") from error
-        except yaml.YAMLError as error:
-            raise StartError(f"{path} is not valid YAML: {error}") from error
-        except StartError as error:
-            raise StartError(f"{path}: {error}") from error
-
-    def filled_in(self, fallbacks: Mapping[str, Any]) -> "Catalog":
-        """Gives every model these settings, except where it has its own."""
-        return Catalog([{**fallbacks, **model} for model in self.models], self.default)
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,20 @@
 """What every kind of reward model does: plan each pair, then score the plans together."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from rewardserve.models.call import Call
 from rewardserve.models.engine.backbone import Backbone
 from rewardserve.models.errors import ItemError, LoadError, RequestError, ScoringError
+from rewardserve.models.keys import unknown_keys
 from rewardserve.models.options import KIND_OPTIONS, Options
 from rewardserve.models.pairs import Pair
 from rewardserve.models.resources import Resources
 from rewardserve.models.results import RenderedInput
-from rewardserve.models.settings import COMMON_KEYS, ModelSettings, unknown_keys
+from rewardserve.models.settings import COMMON_KEYS, ModelSettings
+from rewardserve.models.transforms import sigmoid as sigmoid
 
 Own = TypeVar("Own")
 Plan = TypeVar("Plan")
@@ -67,6 +68,11 @@ class Kind(ABC, Generic[Own, Plan]):
             if each.name not in given and each.default is MISSING and each.default_factory is MISSING:
                 raise LoadError(f"a {cls.name} model needs the setting {each.name}")
         return cast(Own, cls.Settings(**given))
+
+    @classmethod
+    def member_names(cls, settings: ModelSettings) -> Sequence[str]:
+        """The models that this one is made of. They are built first, and found in `resources.built`."""
+        return ()
 
     @classmethod
     def prepare(cls, settings: ModelSettings) -> ModelSettings:
@@ -124,6 +130,9 @@ class Kind(ABC, Generic[Own, Plan]):
     def render(self, plan: Plan) -> RenderedInput:
         raise RequestError("unsupported", f"a {self.name} model has no single input to render")
 
+    async def render_all(self, plans: Sequence[Plan], call: Call) -> Sequence[RenderedInput | ItemError]:
+        return [self.render(plan) for plan in plans]
+
     def identity(self) -> dict[str, Any]:
         """All that decides this kind's scores, as JSON. The fingerprint is made from it."""
         return {"kind": self.name, "settings": asdict(cast(Any, self.own))}
@@ -149,6 +158,11 @@ def all_or_raise(results: Sequence[T | ItemError]) -> list[T]:
     return cast(list[T], list(results))
 
 
-def sigmoid(value: float) -> float:
-    small = math.exp(-abs(value))
-    return 1 / (1 + small) if value >= 0 else small / (1 + small)
+async def run_valid(
+    run: Callable[[Sequence[Plan], Call], Awaitable[Sequence[T | ItemError]]],
+    plans: Sequence[Plan | ItemError],
+    call: Call,
+) -> list[T | ItemError]:
+    """Runs the plans that could be made, and leaves the errors in their places."""
+    fresh = iter(await run([plan for plan in plans if not isinstance(plan, ItemError)], call))
+    return [plan if isinstance(plan, ItemError) else next(fresh) for plan in plans]

@@ -6,6 +6,7 @@ from typing import Literal, cast
 
 from rewardserve.models.checkpoints.layouts.base import HeadLayout, Layout
 from rewardserve.models.errors import ItemError, LoadError, RequestError
+from rewardserve.models.keys import unknown_keys
 from rewardserve.models.kinds.multi_objective import (
     MultiObjective,
     MultiObjectiveSettings,
@@ -16,7 +17,6 @@ from rewardserve.models.kinds.multi_objective import (
 )
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Message, Pair
-from rewardserve.models.settings import unknown_keys
 
 _SLOT = "{context}"
 

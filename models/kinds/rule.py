@@ -10,6 +10,7 @@ from typing import Any
 from rewardserve.models.call import Call
 from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.keys import unknown_keys
 from rewardserve.models.kinds.base import Kind, Reward
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
@@ -17,7 +18,7 @@ from rewardserve.models.resources import Resources
 from rewardserve.models.results import RenderedInput
 from rewardserve.models.rules.base import Case, Rule, Verdict, all_rules
 from rewardserve.models.rules.pool import Pool, encode
-from rewardserve.models.settings import ModelSettings, unknown_keys
+from rewardserve.models.settings import ModelSettings
 from rewardserve.models.text import reasoning
 
 

@@ -11,7 +11,8 @@ from rewardserve.models.errors import ItemError, RewardError
 from rewardserve.models.pairs import Pair
 
 _RESPONSE_FORMS = (["response"], ["responses"], ["chosen", "rejected"])
-_FORMS_IN_WORDS = "prompt with response, responses, or chosen and rejected; or messages"
+_FORMS_IN_WORDS = "prompt with response, responses, steps, or chosen and rejected; or messages"
+_SHARED_FIELDS = ("tools", "reference", "principle", "context", "task", "finished")
 
 
 class DataError(RewardError):
@@ -37,12 +38,21 @@ def examples_of(row: Any, where: str) -> list[Example]:
     if not isinstance(row, dict):
         raise DataError(f"{where}: a row must be one JSON object on one line, not {type(row).__name__}")
     given = {name: value for name, value in row.items() if value is not None}
-    tools = {"tools": given["tools"]} if "tools" in given else {}
+    shared = {name: given[name] for name in _SHARED_FIELDS if name in given}
+    if not isinstance(shared.get("context", ""), str):  # Some data sets keep their conversations there.
+        del shared["context"]
+    if "steps" in given and not any(name in given for form in _RESPONSE_FORMS for name in form):
+        return [
+            _example(
+                {"prompt": given.get("prompt", given.get("messages")), "steps": given["steps"], **shared},
+                where,
+            )
+        ]
     responses = _responses(given, where)
     if not responses:
-        return [_example({"messages": given["messages"], **tools}, where)]
+        return [_example({"messages": given["messages"], **shared}, where)]
     return [
-        _example({**_pair(given, response, where), **tools}, f"{where}, {name}")
+        _example({**_pair(given, response, where), **shared}, f"{where}, {name}")
         for name, response in responses.items()
     ]
 

@@ -35,11 +35,12 @@ async def rerank(request: Request) -> Response:
     body = await read_body(request, schemas.RerankRequest)
     responses: list[Any] = body.responses
     result = await _model(request, body).arerank(
-        body.prompt, responses, top_n=body.top_n, shared=_shared(body), **_options(body)
+        body.prompt, responses, top_n=body.top_n, vote=body.vote, shared=_shared(body), **_options(body)
     )
     results = [{"index": ranked.index, "score": ranked.score, **ranked.details} for ranked in result.results]
     request.app.state.service.metrics.record_result(result, results)
-    return _reply(request, result, results=results)
+    votes = {} if result.votes is None else {"votes": [vars(vote) for vote in result.votes]}
+    return _reply(request, result, results=results, **votes)
 
 
 @router.post("/compare", **documented(schemas.CompareRequest, schemas.CompareReply, examples.COMPARE))

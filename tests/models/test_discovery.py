@@ -40,6 +40,10 @@ class Negated(Kind):
     class Settings:
         member: str
 
+    @classmethod
+    def member_names(cls, settings):
+        return [cls.own_settings(settings).member]
+
     def plan(self, pair, options):
         return self.resources.built[self.own.member].plan(pair, options)
 

@@ -1,6 +1,5 @@
 import asyncio
 import re
-from dataclasses import fields
 from typing import get_args
 
 import pytest
@@ -117,7 +116,7 @@ def test_every_reference_in_the_description_resolves(http):
 
 def test_the_wire_schemas_keep_up_with_the_model():
     assert set(schemas.Pair.model_fields) == set(pairs._FIELDS)
-    names = {each.name for each in fields(options.Options)} | {"model", "expect_fingerprint"}
+    names = {*options.OPTION_NAMES, "model", "expect_fingerprint"}
     assert set(schemas.RequestOptions.model_fields) == set(client.Options.__annotations__) == names
     for choice in ("Truncation", "SpecialTokens", "Reasoning"):
         assert get_args(getattr(schemas, choice)) == get_args(getattr(options, choice))

@@ -1,14 +1,17 @@
+import asyncio
+
 import pytest
 
 from rewardserve.models import LoadError, load, loading
+from rewardserve.models.catalog import Catalog
+from rewardserve.models.placement import Placement
 from rewardserve.models.settings import ModelSettings
-from rewardserve.serve.plan import Plan, _gpus
-from rewardserve.serve.settings import Catalog
+from rewardserve.serve.plan import Plan, _gpus, _on_its_cards
 
 
 def test_a_plan_loads_the_same_model_as_load_does(other_folder):
     plan = Plan.settle(Catalog([{"name": "a", "path": str(other_folder), "device": "cpu"}]))
-    (planned,) = plan.load()
+    (planned,) = asyncio.run(plan.load({}))
     with planned, load(other_folder, device="cpu") as direct:
         assert (planned.name, planned.fingerprint, plan.gpus) == ("a", direct.fingerprint, 0)
 
@@ -32,9 +35,35 @@ def test_an_unforeseen_failure_to_load_names_the_model(other_folder, monkeypatch
     plan = Plan.settle(Catalog([{"name": "a", "path": str(other_folder)}]))
     monkeypatch.setattr(loading, "build", lambda *arguments: bytearray(2**62))
     with pytest.raises(LoadError, match="cannot load a: MemoryError"):
-        plan.load()
+        asyncio.run(plan.load({}))
 
 
 @pytest.mark.parametrize(("device", "gpus", "asked"), [("cpu", 1, 0), ("cuda", 2, 2), ("cuda:1", 1, 2)])
 def test_ray_is_asked_for_every_card_that_a_model_addresses(device, gpus, asked):
     assert _gpus(ModelSettings.parse({"path": "demo", "device": device, "gpus": gpus})) == asked
+
+
+@pytest.mark.parametrize(
+    ("gpus", "device", "cards"), [(0, "cpu", 1), (0.25, "cuda", 1), (1, "cuda", 1), (4, "cuda", 4)]
+)
+def test_a_placement_chooses_the_device(gpus, device, cards):
+    engine = _on_its_cards(ModelSettings.parse({"path": "demo", "placement": {"gpus": gpus}})).engine
+    assert (engine.device, engine.gpus) == (device, cards)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "keys"),
+    [(0.5, {"device": "cpu"}), (0, {"device": "cuda"}), (1, {"gpus": 2}), (1, {"device": "cuda:1"})],
+)
+def test_a_placement_that_disagrees_with_the_device_is_refused(gpus, keys):
+    with pytest.raises(LoadError, match="model demo: its placement has"):
+        Plan.settle(Catalog([{"path": "demo", "placement": {"gpus": gpus}, **keys}]))
+
+
+@pytest.mark.parametrize(
+    ("placed", "cards"),
+    [([], 0), ([(0.6, 3)], 3), ([(0.1, 10)], 1), ([(0.3, 2), (0.7, 2), (2, 2), (0, 5)], 6)],
+)
+def test_fractions_are_packed_onto_whole_cards(placed, cards):
+    placements = {str(index): Placement(*each) for index, each in enumerate(placed)}
+    assert Plan(b"", None, 1, True, placements).cards_needed(replicas=2) == 2 + cards

@@ -31,6 +31,11 @@ def write(folder, *rows):
             [{"messages": [QUESTION, answer("a")]}, {"messages": [QUESTION, answer("b")]}],
         ),
         ({**GOOD, "tools": [{"name": "add"}]}, [{**GOOD, "tools": [{"name": "add"}]}]),
+        (
+            {**GOOD, "reference": 4, "task": "sum", "context": [QUESTION]},
+            [{**GOOD, "reference": 4, "task": "sum"}],
+        ),
+        ({"prompt": "Q", "steps": ["a", "b"]}, [{"prompt": "Q", "steps": ["a", "b"]}]),
     ],
 )
 def test_each_form_of_row(tmp_path, row, pairs):

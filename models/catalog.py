@@ -1,0 +1,116 @@
+"""A settings file of several models. Each model's own keys are checked by `ModelSettings`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rewardserve.models.errors import LoadError
+from rewardserve.models.keys import blaming, parse_record, unknown_keys
+from rewardserve.models.placement import Placement
+from rewardserve.models.settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The models, as the user wrote them."""
+
+    models: Sequence[Mapping[str, Any]]
+    default: str | None = None
+
+    @classmethod
+    def parse(cls, document: object) -> "Catalog":
+        if not isinstance(document, dict):
+            raise LoadError("the settings must be a mapping with `models`, and optionally `default`")
+        if message := unknown_keys(document, ("models", "default"), "top-level setting"):
+            raise LoadError(message)
+        models = document.get("models")
+        if not isinstance(models, list) or not models:
+            raise LoadError("`models` must be a list of at least one model")
+        for index, model in enumerate(models):
+            if not isinstance(model, dict):
+                raise LoadError(f"models[{index}] must be a mapping, such as {{name: mine, path: org/model}}")
+        return cls(models, document.get("default"))
+
+    @classmethod
+    def read(cls, path: Path) -> "Catalog":
+        try:
+            return cls.parse(yaml.load(path.read_bytes(), _Loader))
+        except OSError as error:
+            raise LoadError(f"cannot read {path}: {error.strerror}") from error
+        except yaml.YAMLError as error:
+            raise LoadError(f"{path} is not valid YAML: {error}") from error
+        except LoadError as error:
+            raise LoadError(f"{path}: {error}") from error
+
+    def filled_in(self, fallbacks: Mapping[str, Any]) -> "Catalog":
+        """Gives every model that has a checkpoint these settings, except where it has its own."""
+        models = [{**fallbacks, **model} if "path" in model else model for model in self.models]
+        return Catalog(models, self.default)
+
+    def settings(self) -> list[ModelSettings]:
+        """Checks all that needs no checkpoint."""
+        from rewardserve.models.dependencies import in_build_order, member_names  # Deferred: they need torch.
+
+        models = []
+        for index, entry in enumerate(self.models):
+            with blaming(self._place(index)):
+                models.append(ModelSettings.parse(entry))
+        names = [model.name for model in models]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise LoadError(f"two models are named {repeated[0]!r}; give each its own `name`")
+        if self.default is not None and self.default not in names:
+            raise LoadError(f"default is {self.default!r}, but the models are: {', '.join(names)}")
+        for index, model in enumerate(models):
+            with blaming(self._place(index)):
+                if message := unknown_keys(member_names(model), names, "model"):
+                    raise LoadError(message)
+        in_build_order(models)
+        return models
+
+    def chosen(self, name: str | None = None) -> list[ModelSettings]:
+        """The named model, or else the default one, last; and before it those that it is made of."""
+        from rewardserve.models.dependencies import in_build_order
+
+        models = self.settings()
+        names = [model.name for model in models]
+        name = name or self.default or (names[0] if len(names) == 1 else None)
+        if name not in names:
+            raise LoadError(f"choose a model by name, one of: {', '.join(names)}")
+        return in_build_order(models, only_for=name)
+
+    def placements(self) -> list[Placement]:
+        """Needs no torch, unlike `settings`."""
+        placements = []
+        for index, entry in enumerate(self.models):
+            if entry.get("placement") is not None:
+                with blaming(self._place(index)):
+                    placements.append(parse_record(Placement, entry["placement"], "placement"))
+        return placements
+
+    def _place(self, index: int) -> str | None:
+        name = self.models[index].get("name")
+        return f"models[{index}]" + (f" ({name})" if name else "") if len(self.models) > 1 else None
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would keep the last, and reads `1e-3` as a number."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise LoadError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}")
+                seen.add(key.value)
+        return node
+
+
+# An exponent needs a sign or a point before it, so that a commit such as 12e3456 stays a string.
+_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+[eE][-+]|\d*\.\d+[eE])\d+$"), list("-+.0123456789")
+)

@@ -1,0 +1,141 @@
+"""The common ground of kinds that are made of other models."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rewardserve.models.call import Call
+from rewardserve.models.engine.settings import EngineSettings
+from rewardserve.models.errors import ItemError, LoadError, ModelFault
+from rewardserve.models.kinds.base import Kind, Own, Plan, Reward
+from rewardserve.models.options import KIND_OPTIONS, Options, Reasoning
+from rewardserve.models.pairs import Pair
+from rewardserve.models.resources import Resources
+from rewardserve.models.scorer import Planned, Scorer
+from rewardserve.models.settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Part:
+    """One use of a member. Plans and rewards are kept by the part's name."""
+
+    name: str
+    scorer: Scorer
+    reasoning: Reasoning | None = None
+
+    def options(self, outer: Options) -> Options:
+        """The member's defaults, then what was chosen for the whole, then this part's own `reasoning`."""
+        refused = set(KIND_OPTIONS) - set(self.scorer.kind.takes_options)
+        chosen = {name: getattr(outer, name) for name in outer.chosen - refused}
+        if self.reasoning is not None:
+            chosen["reasoning"] = self.reasoning
+        return self.scorer.defaults.choose(**chosen)
+
+    def plan(self, pair: Pair, outer: Options) -> Planned:
+        try:
+            return self.scorer.plan(pair, self.options(outer))
+        except ItemError as error:
+            raise self.blamed(error) from None
+
+    def blamed(self, error: ItemError) -> ItemError:
+        sort = ModelFault if isinstance(error, ModelFault) else ItemError
+        return sort(error.code, f"{self.name}: {error}")
+
+
+class Composite(Kind[Own, Plan]):
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        names = list(dict.fromkeys(self.member_names(settings)))
+        for name in names:
+            if name not in resources.built:
+                raise LoadError(f"{self} needs the model {name}; load both from one settings file")
+            if "score" not in (kind := resources.built[name].kind).can:
+                raise LoadError(f"{self} needs a score from each member, but {kind.refusal('score')}")
+        self.members = {name: resources.built[name].retain() for name in names}
+        self.parts = self.make_parts()
+        kinds = [member.kind for member in self.members.values()]
+        self.takes_options = tuple(sorted({name for kind in kinds for name in kind.takes_options}))
+        self.reads_fields = tuple(sorted({name for kind in kinds for name in kind.reads_fields}))
+
+    @classmethod
+    def prepare(cls, settings: ModelSettings) -> ModelSettings:
+        own_keys = ("path", "layout", "revision", "max_length", "placement")
+        given = {**{key: getattr(settings, key) for key in own_keys}, **asdict(settings.engine)}
+        for key, value in given.items():
+            if value != getattr(EngineSettings, key, None):
+                raise LoadError(f"{key} does not go with kind {cls.name}; set it on the models that it uses")
+        return super().prepare(settings)
+
+    def make_parts(self) -> list[Part]:
+        return [Part(name, member) for name, member in self.members.items()]
+
+    def check_options(self, options: Options) -> None:
+        for part in self.parts:
+            part.scorer.kind.admit(part.options(options))
+
+    async def score_parts(
+        self, plans: Sequence[Mapping[str, Planned]], call: Call
+    ) -> list[dict[str, Reward] | ItemError]:
+        """Runs all parts at once, each on the items that have a plan for it. One failure fails its item."""
+        work = [
+            (part, call.part(part.options(call.options)), indices)
+            for part in self.parts
+            if (indices := [index for index, plan in enumerate(plans) if part.name in plan])
+        ]
+        tasks = [
+            asyncio.create_task(part.scorer.score([plans[index][part.name] for index in indices], own_call))
+            for part, own_call, indices in work
+        ]
+        try:
+            answers = await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+        call.add_costs([(own_call.usage, own_call.timing) for _, own_call, _ in work])
+
+        rewards: list[dict[str, Reward]] = [{} for _ in plans]
+        errors: dict[int, ItemError] = {}
+        for (part, _, indices), answer in zip(work, answers, strict=True):
+            for index, reward in zip(indices, answer, strict=True):
+                if isinstance(reward, ItemError):
+                    errors.setdefault(index, part.blamed(reward))
+                else:
+                    rewards[index][part.name] = reward
+        return [errors.get(index, found) for index, found in enumerate(rewards)]
+
+    async def probe(self, call: Call) -> None:
+        for part in self.parts:
+            await part.scorer.kind.probe(call.part(part.options(call.options)))
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            **super().identity(),
+            "members": {name: member.fingerprint for name, member in self.members.items()},
+            "defaults_passed_on": sorted(self.settings.defaults.chosen),
+        }
+
+    def close(self) -> None:
+        super().close()
+        while self.members:
+            self.members.popitem()[1].release()
+
+
+def joint_details(rewards: Mapping[str, Reward]) -> dict[str, Any]:
+    """The token counts added up; the warnings, and what each part's kind adds, under the parts' names."""
+    totals: dict[str, Any] = {
+        count: sum(reward.details.get(count, 0) for reward in rewards.values())
+        for count in ("tokens", "truncated_tokens")
+    }
+    warnings = [
+        f"{name}: {warning}"
+        for name, reward in rewards.items()
+        for warning in reward.details.get("warnings", ())
+    ]
+    joint = {**totals, "warnings": warnings}
+    added = {
+        name: own
+        for name, reward in rewards.items()
+        if (own := {key: value for key, value in reward.details.items() if key not in joint})
+    }
+    return {**joint, "member_details": added} if added else joint

@@ -1,0 +1,97 @@
+"""Several models' scores for one response, put on one scale and combined."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+from rewardserve.models.call import Call
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.keys import check_numbers, parse_record, unknown_keys
+from rewardserve.models.kinds.base import Reward
+from rewardserve.models.kinds.composite import Composite, joint_details
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.scorer import Planned
+from rewardserve.models.settings import ModelSettings
+from rewardserve.models.transforms import Standardise
+
+Combine = Literal["mean", "min", "mean_minus_std"]
+
+
+@dataclass(frozen=True)
+class EnsembleSettings:
+    members: Sequence[str]
+    scales: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """Each member's `mean` and `std`, by its name."""
+    combine: Combine = "mean"
+    k: float | None = None
+    """How many standard deviations `mean_minus_std` takes off: by default, one."""
+
+    def __post_init__(self) -> None:
+        members = self.members
+        if not (isinstance(members, list | tuple) and members and all(isinstance(m, str) for m in members)):
+            raise LoadError(f"members must be a list of models' names, not {members!r}")
+        if len(set(members)) < len(members):
+            raise LoadError(f"members names a model twice: {', '.join(members)}")
+        if self.combine not in get_args(Combine):
+            raise LoadError(f"combine must be one of {', '.join(get_args(Combine))}, not {self.combine!r}")
+        check_numbers(self, "k")
+        if self.k is not None and self.combine != "mean_minus_std":
+            raise LoadError(f"k goes with combine: mean_minus_std, not with {self.combine}")
+        if not isinstance(self.scales, Mapping):
+            raise LoadError(f"scales must give each member's mean and std by its name, not {self.scales!r}")
+        if message := unknown_keys(self._scales, members, "member"):
+            raise LoadError(f"scales: {message}")
+        if self.scales and (missing := [name for name in members if name not in self.scales]):
+            raise LoadError(f"scales must cover every member, and lacks {', '.join(missing)}")
+
+    @cached_property
+    def _scales(self) -> dict[str, Standardise]:
+        return {name: parse_record(Standardise, each, f"scales.{name}") for name, each in self.scales.items()}
+
+    def on_one_scale(self, scores: Mapping[str, float]) -> dict[str, float]:
+        return {
+            name: self._scales[name].apply(each) if self.scales else each for name, each in scores.items()
+        }
+
+    def combined(self, scores: Collection[float]) -> tuple[float, float]:
+        """The ensemble's score, and the members' standard deviation."""
+        mean = sum(scores) / len(scores)
+        std = math.hypot(*(score - mean for score in scores)) / math.sqrt(len(scores))
+        cautious = mean - (1 if self.k is None else self.k) * std
+        return {"mean": mean, "min": min(scores), "mean_minus_std": cautious}[self.combine], std
+
+
+class Ensemble(Composite[EnsembleSettings, dict[str, Planned]]):
+    name = "ensemble"
+    Settings = EnsembleSettings
+
+    @classmethod
+    def member_names(cls, settings: ModelSettings) -> Sequence[str]:
+        return cls.own_settings(settings).members
+
+    def plan(self, pair: Pair, options: Options) -> dict[str, Planned]:
+        return {part.name: part.plan(pair, options) for part in self.parts}
+
+    async def score(self, plans: Sequence[dict[str, Planned]], call: Call) -> list[Reward | ItemError]:
+        results = await self.score_parts(plans, call)
+        return [result if isinstance(result, ItemError) else self._reward(result) for result in results]
+
+    def describe(self) -> dict[str, Any]:
+        unscaled = [
+            name
+            for name, member in self.members.items()
+            if not (self.own.scales or any(isinstance(each, Standardise) for each in member.transforms))
+        ]
+        note = (
+            f"The scores of {', '.join(unscaled)} are combined as they come, so the member with the widest "
+            "spread counts most. `rewardserve calibrate` gives the `scales` that even this out."
+        )
+        return {**super().describe(), "notes": [note] if unscaled else []}
+
+    def _reward(self, rewards: Mapping[str, Reward]) -> Reward:
+        members = self.own.on_one_scale({name: reward.score for name, reward in rewards.items()})
+        score, std = self.own.combined(members.values())
+        return Reward(score, score, {**joint_details(rewards), "members": members, "std": std})

@@ -1,0 +1,76 @@
+"""A kind with its defaults, transforms and fingerprint: what a caller, or a model made of others, uses."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rewardserve.models.call import Call
+from rewardserve.models.checkpoints.digests import digest_of
+from rewardserve.models.errors import ItemError, LoadError, ModelFault, RequestError
+from rewardserve.models.kinds.base import Kind, Reward
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+
+_FINGERPRINT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Planned:
+    pair: Pair
+    plan: Any
+
+
+class Scorer:
+    def __init__(self, kind: Kind[Any, Any]) -> None:
+        """It takes the kind over, and closes it when the last user has gone."""
+        self.kind = kind
+        self.name = kind.settings.name
+        self.defaults = kind.settings.defaults
+        self.transforms = kind.settings.transforms
+        self._users = 1
+        try:
+            kind.admit(self.defaults)
+        except RequestError as error:
+            kind.close()
+            raise LoadError(f"defaults: {error}") from None
+        identity = [_FINGERPRINT_VERSION, kind.identity(), self.defaults.given()]
+        self.fingerprint = digest_of([*identity, *(each.as_setting() for each in self.transforms)])[:16]
+
+    def plan(self, pair: Pair, options: Options) -> Planned:
+        for transform in self.transforms:
+            transform.check(pair)
+        return Planned(pair, self.kind.plan(self.kind.admit_pair(pair), options))
+
+    async def score(self, items: Sequence[Planned], call: Call) -> list[Reward | ItemError]:
+        return self._transformed(items, await self.kind.score([item.plan for item in items], call))
+
+    async def rank(self, items: Sequence[Planned], call: Call) -> list[Reward | ItemError]:
+        return self._transformed(items, await self.kind.rank([item.plan for item in items], call))
+
+    def retain(self) -> "Scorer":
+        self._users += 1
+        return self
+
+    def release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self.kind.close()
+
+    def _transformed(
+        self, items: Sequence[Planned], rewards: Sequence[Reward | ItemError]
+    ) -> list[Reward | ItemError]:
+        return [
+            reward if isinstance(reward, ItemError) else self._transform(reward, item.pair)
+            for item, reward in zip(items, rewards, strict=True)
+        ]
+
+    def _transform(self, reward: Reward, pair: Pair) -> Reward | ItemError:
+        stages = [reward.score]
+        for transform in self.transforms:
+            stages.append(transform.apply(stages[-1], pair))
+        if math.isnan(reward.raw) or not all(map(math.isfinite, stages)):  # A clip would hide an infinity.
+            return ModelFault("non_finite", "the model gave a score that is not a finite number")
+        if not self.transforms:
+            return reward
+        return Reward(stages[-1], reward.raw, {**reward.details, "raw": reward.score})

@@ -1,0 +1,49 @@
+"""Compute the constants of a model's transforms, and an ensemble's scales, from sample rows."""
+
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import get_args
+
+import yaml
+
+from rewardserve.models.options import Truncation
+from rewardserve.models.quality.rows import read_examples
+from rewardserve.serve.flags import add_model_flags, catalog_from
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_model_flags(parser)
+    add = parser.add_argument
+    add("file", metavar="FILE", help="JSON Lines like those that the model will score")
+    add("--rows", type=_count, metavar="N", help="read only the first N rows of FILE")
+    add("--name", help="which model, where the settings file has several")
+    add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
+    add("--length-penalty", action="store_true", help="also cancel the model's liking for length")
+    add("--clip", type=_share, metavar="SHARE", help="also clip this share of the scores at each end")
+
+
+def run(arguments: Namespace) -> None:
+    catalog = catalog_from(arguments)
+    examples = read_examples(Path(arguments.file), arguments.rows)
+    from rewardserve.models.quality.calibrate import calibrate
+
+    models = catalog.chosen(arguments.name)
+    options = {"truncation": arguments.truncation} if arguments.truncation else {}
+    print(f"Scoring {len(examples)} pairs...", file=sys.stderr, flush=True)
+    found = calibrate(models, examples, options, length_penalty=arguments.length_penalty, clip=arguments.clip)
+    for line in [f"For {models[-1].name}, from {len(examples)} pairs of {arguments.file}.", *found.notes]:
+        print(f"# {line}")
+    print(yaml.safe_dump(found.settings, sort_keys=False, default_flow_style=None), end="")
+
+
+def _count(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise ArgumentTypeError(f"must be a whole number of at least 1, not {text}")
+    return int(text)
+
+
+def _share(text: str) -> float:
+    if not 0 <= float(text) < 0.5:
+        raise ArgumentTypeError(f"must be at least 0 and under 0.5, not {text}")
+    return float(text)
