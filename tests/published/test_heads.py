@@ -35,3 +35,31 @@ def test_nemotron():
     with load("nvidia/Llama-3.3-Nemotron-70B-Reward-Multilingual", dtype="bfloat16") as model:
         scores = model.score([("What is 1+1?", "1+1=2"), ("What is 1+1?", "1+1=3")]).scores
     assert scores == pytest.approx([6.46875, -1.8828125], abs=0.3)
+
+
+def test_qwen_math_rm():
+    """The input is the one on its model card; the problem is from GSM8K."""
+    problem = (
+        "Janet\u2019s ducks lay 16 eggs per day. She eats three for breakfast every morning and bakes "
+        "muffins for her friends every day with four. She sells the remainder at the farmers' market daily "
+        "for $2 per fresh duck egg. How much in dollars does she make every day at the farmers' market?"
+    )
+    solution = (
+        "To determine how much Janet makes from selling the duck eggs at the farmers' market, we need to "
+        "follow these steps:\n\n1. Calculate the total number of eggs laid by the ducks each day.\n"
+        "2. Determine how many eggs Janet eats and bakes for herself each day.\n"
+        "3. Find out how many eggs are left to be sold.\n"
+        "4. Calculate the revenue from selling the remaining eggs at $2 per egg.\n\n"
+        "Let's start with the first step:\n\n1. Janet's ducks lay 16 eggs per day.\n\n"
+        "Next, we calculate how many eggs Janet eats and bakes for herself each day:\n\n"
+        "2. Janet eats 3 eggs for breakfast every morning.\n"
+        "3. Janet bakes 4 eggs for her friends every day.\n\n"
+        "So, the total number of eggs Janet eats and bakes for herself each day is:\n"
+        "\\[ 3 + 4 = 7 \\text{ eggs} \\]\n\n"
+        "Now, we find out how many eggs are left to be sold:\n\\[ 16 - 7 = 9 \\text{ eggs} \\]\n\n"
+        "Finally, we calculate the revenue from selling the remaining eggs at $2 per egg:\n"
+        "\\[ 9 \\times 2 = 18 \\text{ dollars} \\]\n\n"
+        "Therefore, Janet makes \\(\\boxed{18}\\) dollars every day at the farmers' market."
+    )
+    with load("Qwen/Qwen2.5-Math-RM-72B", dtype="bfloat16") as model:
+        assert model.score([(problem, solution)]).scores == pytest.approx([3.75], abs=0.3)

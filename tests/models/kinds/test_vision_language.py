@@ -15,6 +15,7 @@ from rewardserve.models.quality.plain import load_plain
 from tests.support.checkpoints import save_classifier
 from tests.support.encoding import turn
 from tests.support.heads import WIDTH, named, seeded
+from tests.support.server import app_client
 from tests.support.tokenizers import chat_tokenizer
 
 QWEN_TEMPLATE = r"""
@@ -217,6 +218,13 @@ def linked(url, **more):
 def test_a_bad_image_is_named(model, bad, options, message):
     with pytest.raises(ScoringError, match=message):
         model.score([bad], **options)
+
+
+def test_images_arrive_over_http(qwen, model):
+    http = app_client(model)
+    reply = http.post("/rerank", json={"prompt": pair(*PROMPTS[0])[0], "responses": ["blue"]})
+    assert reply.json()["results"][0]["score"] == pytest.approx(qwen[1][0], abs=1e-4)
+    assert http.post("/score", json={"prompt": pair(b"words")[0], "response": "blue"}).status_code == 422
 
 
 def test_text_is_cut_or_kept_as_text_around_an_image(model):
