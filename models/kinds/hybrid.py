@@ -146,7 +146,10 @@ class Hybrid(Composite[HybridSettings, HybridPlan]):
             for plan, check in zip(plans, checks, strict=True)
         ]
         rests = await self.score_parts(remaining, call)
-        return [self._reward(plan.pair, *found) for plan, *found in zip(plans, checks, rests, strict=True)]
+        return [
+            self._reward(plan.pair, check, rest)
+            for plan, check, rest in zip(plans, checks, rests, strict=True)
+        ]
 
     def _strictest_failed(self, rewards: Mapping[str, Reward]) -> tuple[float, str] | None:
         """The reward and the name of the failed gate that gives least."""
@@ -164,7 +167,7 @@ class Hybrid(Composite[HybridSettings, HybridPlan]):
                 return stage
             rewards.update(stage)
         scores = {name: reward.score for name, reward in rewards.items()}
-        details = {**joint_details(rewards), "components": scores}
+        details: dict[str, Any] = {**joint_details(rewards), "components": scores}
         if self._may_be_misspelt(pair.task):
             details["warnings"].append(f"no component names the task {pair.task!r:.60}")
         if failed := self._strictest_failed(rewards):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,7 +46,8 @@ def calibrate(
             result = model.score([example.pair for example in examples], **options, on_error="fail")
         except ScoringError as error:
             raise failed_examples(examples, {at: str(item) for at, item in error.items.items()}) from None
-    settings, scores = {}, np.array(result.scores, dtype=np.float64).tolist()
+    settings: dict[str, Any] = {}
+    scores = cast(list[float], result.scores)
     if is_ensemble:
         settings["scales"], scores = _scale_members(Ensemble.own_settings(bare), result.details)
     transforms, notes = _fit_transforms(examples, scores, length_penalty, clip)

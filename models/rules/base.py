@@ -48,7 +48,8 @@ class Rule(ABC):
     """Declaring this registers the class, as a value of the `rule` setting."""
     reads_whole_response: ClassVar[bool] = False
     """Every assistant message, by default with its reasoning, in place of the last one without."""
-    reads_fields: ClassVar[tuple[str, ...]] = ("reference",)
+    reads_fields: ClassVar[tuple[str, ...]] = ("reference", "images")
+    """Images are admitted, since a rule that never looks at the prompt loses nothing by them."""
     keeps_time: ClassVar[bool] = False
     """It enforces `timeout` itself, so a worker that overruns is at fault and the response is not."""
 

@@ -110,6 +110,14 @@ def test_a_misspelt_task_is_an_error_or_else_a_warning(models, plain):
     assert [each["warnings"] for each in result.details] == [[], ["no component names the task 'math'"]]
 
 
+def test_an_image_stops_only_a_component_that_would_miss_it(models):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    seen = {"prompt": [{"role": "user", "content": [image]}], "response": "4", "reference": "4"}
+    result = models["fallback"].score([{**seen, "task": "maths"}, seen], on_error=None)
+    assert result.scores == [1, None]
+    assert "the scalar model chat reads only text" in result.details[1]["error"]["message"]
+
+
 def test_a_components_error_fails_its_item_only(models):
     pairs = [pair(thought("4"), "maths"), pair(thought("4"), "maths", reference="4")]
     result = models["mixed"].score(pairs, on_error=None)
