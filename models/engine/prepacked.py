@@ -1,7 +1,7 @@
 """CPU matrix products on weights that oneDNN has laid out once, through torch's private operators."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -43,25 +43,12 @@ def warm_up(layers: Sequence[PrepackedLinear], dtype: torch.dtype) -> None:
             return
 
 
-def prepacking_pays(dtype: torch.dtype, *, timed: bool) -> bool:
-    """Whether the operators exist here, give the right answer, and are not clearly the slower way."""
+def works_here(dtype: torch.dtype) -> bool:
+    """Whether the operators exist in this build, and give the right answer."""
     generator = torch.Generator().manual_seed(0)
-    inputs, weight = (torch.randn(rows, 1024, generator=generator).to(dtype) for rows in (256, 1024))
+    inputs, weight = (torch.randn(rows, 64, generator=generator).to(dtype) for rows in (8, 64))
     try:
-        prepacked = PrepackedLinear(weight, None)
-        if not torch.allclose(prepacked(inputs), functional.linear(inputs, weight), rtol=0.02, atol=0.5):
-            return False
+        outputs = PrepackedLinear(weight, None)(inputs)
     except (AttributeError, RuntimeError):
         return False
-    if not timed:
-        return True
-    return _best_time(lambda: prepacked(inputs)) < 1.3 * _best_time(lambda: functional.linear(inputs, weight))
-
-
-def _best_time(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(8):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return torch.allclose(outputs, functional.linear(inputs, weight), rtol=0.02, atol=0.2)

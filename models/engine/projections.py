@@ -1,5 +1,7 @@
 """Turns a model's linear layers into the fastest product for their weights and device."""
 
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,12 +12,15 @@ from torch.nn import functional
 
 from rewardserve.models.engine import prepacked
 from rewardserve.models.engine.adapters import Adapters
+from rewardserve.models.engine.kernels.native import NativeKernels
 from rewardserve.models.engine.kernels.portable import FP8, Kernels
 from rewardserve.models.engine.quantization import Fp8Linear, RowScaledLinear
 from rewardserve.models.engine.settings import EngineSettings
 
 Projection = Callable[[Any], Tensor]
 """From [rows, inputs] in the projector's `input_dtype` to contiguous [rows, outputs] in the model's."""
+_Linear = Callable[[Tensor, Tensor | None], Projection]
+_CLEARLY_SLOWER = 1.2
 
 
 class Projector:
@@ -25,19 +30,17 @@ class Projector:
         self._kernels = kernels
         self._adapters = adapters
         self._prepacked: dict[torch.Size, prepacked.PrepackedLinear] = {}
-        # A choice made by the clock could differ between two starts, and the last bits with it.
-        self._prepack = (
-            settings.device == "cpu"
-            and settings.quantization == "none"
-            and prepacked.prepacking_pays(self._dtype, timed=not settings.deterministic)
-        )
-
-    @property
-    def name(self) -> str:
-        return "oneDNN, prepacked" if self._prepack else "torch"
+        self.name = "torch"
+        self._dense: _Linear = _torch_linear
+        if settings.device == "cpu" and settings.quantization == "none":
+            choices = self._cpu_products(kernels["cpu"])
+            # A choice made by the clock could differ between two starts, and the last bits with it.
+            self.name = next(iter(choices)) if settings.deterministic else _fastest(choices, self._dtype)
+            self._dense = choices[self.name]
+            self._prepacked.clear()
 
     def round_rows(self, rows: int) -> int:
-        return prepacked.round_rows(rows) if self._prepack else rows
+        return prepacked.round_rows(rows) if self._prepacked else rows
 
     def join(self, layers: Sequence[Any]) -> Projection:
         """One product that gives the layers' outputs side by side."""
@@ -52,14 +55,45 @@ class Projector:
             return joined
         if any(type(layer) is not nn.Linear for layer in layers):
             return lambda inputs: torch.cat([layer(inputs) for layer in layers], dim=-1).to(self._dtype)
-        weight, bias = _join(layers, "weight"), _join_biases(layers)
-        if not self._prepack:
-            return partial(functional.linear, weight=weight, bias=bias)
+        return self._dense(_join(layers, "weight"), _join_biases(layers))
+
+    def _cpu_products(self, kernels: Kernels) -> dict[str, _Linear]:
+        """Those that work here, the usually fastest first."""
+        choices: dict[str, _Linear] = {}
+        if isinstance(kernels, NativeKernels) and self._dtype == torch.float32:
+            choices["native"] = partial(_native_linear, kernels)
+        if prepacked.works_here(self._dtype):
+            choices["oneDNN, prepacked"] = self._prepacked_linear
+        return choices | {"torch": _torch_linear}
+
+    def _prepacked_linear(self, weight: Tensor, bias: Tensor | None) -> Projection:
         product = self._prepacked[weight.shape] = prepacked.PrepackedLinear(weight, bias)
         return product
 
     def warm_up(self) -> None:
         prepacked.warm_up(list(self._prepacked.values()), self._dtype)
+
+
+def _torch_linear(weight: Tensor, bias: Tensor | None) -> Projection:
+    return partial(functional.linear, weight=weight, bias=bias)
+
+
+def _native_linear(kernels: NativeKernels, weight: Tensor, bias: Tensor | None) -> Projection:
+    return (kernels.linear if kernels.can_multiply(weight) else _torch_linear)(weight, bias)
+
+
+def _fastest(choices: Mapping[str, _Linear], dtype: torch.dtype) -> str:
+    """The first that is not clearly slower than another. They take turns, as a machine's speed wanders."""
+    generator = torch.Generator().manual_seed(0)
+    inputs, weight = (torch.randn(rows, 768, generator=generator).to(dtype) for rows in (288, 1536))
+    products = {name: linear(weight, None) for name, linear in choices.items()}
+    best = dict.fromkeys(products, math.inf)
+    for _ in range(6):
+        for name, product in products.items():
+            start = time.perf_counter()
+            product(inputs)
+            best[name] = min(best[name], time.perf_counter() - start)
+    return next(name for name in choices if best[name] <= _CLEARLY_SLOWER * min(best.values()))
 
 
 def _join(layers: Sequence[Any], name: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""Builds native.cpp with the machine's C++ compiler, keeps the result, and calls it."""
+"""Builds the C++ kernels with the machine's C++ compiler, keeps the result, and calls it."""
 
 import ctypes
 import functools
@@ -7,6 +7,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -16,7 +17,8 @@ from rewardserve.models.engine.kernels.portable import AttentionRule, Kernels, N
 from rewardserve.models.engine.kernels.tiles import cut_tiles
 from rewardserve.models.engine.reads import Ints
 
-_SOURCE = Path(__file__).with_suffix(".cpp")
+_SOURCES = [Path(__file__).with_name(name) for name in ("native.cpp", "products.cpp")]
+_HEADER = Path(__file__).with_name("vectors.h")
 _FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fno-strict-aliasing", "-fopenmp")
 _SUFFIXES = {torch.float32: "float32", torch.bfloat16: "bfloat16"}
 
@@ -72,6 +74,23 @@ class NativeKernels(Kernels):
         self._call("attend", *tensors, *sizes, *shape, rule.window, float(rule.scale), float(rule.softcap))
         return attended
 
+    def can_multiply(self, weight: Tensor) -> bool:
+        return weight.dtype == torch.float32 and not len(weight) % self._library.panel_outputs()
+
+    def linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+        """A product on weights laid out once, in which a row's result never depends on the other rows."""
+        outputs, width = weight.shape
+        panels = weight.view(-1, self._library.panel_outputs(), width).mT.contiguous()
+        strip_rows = self._library.strip_rows()
+
+        def product(inputs: Tensor) -> Tensor:
+            rows = len(inputs)
+            strips, results = inputs.new_empty(rows + strip_rows, width), inputs.new_empty(rows, outputs)
+            self._call("product", inputs.contiguous(), strips, panels, bias, results, rows, width, outputs)
+            return results
+
+        return product
+
     def _call(self, name: str, *arguments: Tensor | int | float | None) -> None:
         function = self._library[f"{name}_{_SUFFIXES[self._dtype]}"]
         function(*map(_as_c, (*arguments, torch.get_num_threads())))
@@ -90,14 +109,15 @@ def _load_library(compiler: str) -> ctypes.CDLL:
     command = [*shlex.split(compiler), *_FLAGS]
     # The predefined macros name the compiler and the instruction sets, so machines can share a cache folder.
     macros = _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
-    digest = hashlib.sha256(repr(command).encode() + macros + _SOURCE.read_bytes()).hexdigest()[:16]
+    sources = b"".join(file.read_bytes() for file in (*_SOURCES, _HEADER))
+    digest = hashlib.sha256(repr(command).encode() + macros + sources).hexdigest()[:16]
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rewardserve")
     library = folder / f"kernels-{digest}.so"
     if not library.exists():
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             built = Path(scratch, library.name)
-            _run([*command, "-shared", "-fPIC", str(_SOURCE), "-o", str(built)])
+            _run([*command, "-shared", "-fPIC", *map(str, _SOURCES), "-o", str(built)])
             built.replace(library)
     return ctypes.CDLL(str(library))
 

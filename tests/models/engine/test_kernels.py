@@ -6,6 +6,7 @@ import torch
 from rewardserve.models.engine.attention import HeadShape
 from rewardserve.models.engine.kernels.native import NativeKernels
 from rewardserve.models.engine.kernels.portable import Kernels
+from rewardserve.models.engine.prepacked import PrepackedLinear, round_rows, works_here
 from tests.support.kernels import RULES, check_attention, check_row_steps
 
 
@@ -36,3 +37,21 @@ def test_attention_in_other_head_shapes(kernels, dtype, shape):
 @pytest.mark.parametrize("width", [96, 20])
 def test_row_steps(kernels, dtype, width):
     check_row_steps(kernels, "cpu", dtype, width)
+
+
+@pytest.mark.parametrize("product", ["native", "oneDNN"])
+@pytest.mark.parametrize(("rows", "width", "biased"), [(1, 7, True), (149, 901, True), (1100, 64, False)])
+def test_products(product, rows, width, biased):
+    if not (shutil.which("c++") if product == "native" else works_here(torch.float32)):
+        pytest.skip("not available here")
+    linear = NativeKernels(torch.float32, 32).linear if product == "native" else PrepackedLinear
+    torch.manual_seed(0)
+    inputs, weight, bias = torch.randn(rows, width), torch.randn(448, width), torch.randn(448) * biased
+    expected = inputs.double() @ weight.double().T + bias
+    actual = linear(weight, bias if biased else None)(inputs)
+    torch.testing.assert_close(actual.double(), expected, atol=2e-4, rtol=0)
+
+
+def test_onednn_is_shown_few_row_counts():
+    assert all(round_rows(rows) >= rows for rows in range(1, 1025))
+    assert len({round_rows(rows) for rows in range(1, 1025)}) < 50
