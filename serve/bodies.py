@@ -25,8 +25,11 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     document = _parse_json(await request.body())
     if not isinstance(document, dict):
         raise HTTPError(422, "invalid_request", "the body must be a JSON object")
+    options = _query_options(request.query_params)
+    # Null is a value of `on_error`. For any other option it means "not given", and leaves the URL's in force.
+    unset = {name for name in options if document.get(name) is None and name != "on_error"}
     try:
-        return schema.model_validate({**_query_options(request.query_params), **document})
+        return schema.model_validate({**options, **document, **{name: options[name] for name in unset}})
     except ValidationError as error:
         problems = list(dict.fromkeys(_describe(problem) for problem in error.errors()))
         raise HTTPError(422, "invalid_request", "; ".join(problems[:PROBLEMS_SHOWN])) from None

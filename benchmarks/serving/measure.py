@@ -39,12 +39,12 @@ def digest(item: Item) -> str:
 def measure(system: System, http: httpx.Client, case: Case) -> Measurement:
     seconds, latencies, computed, scores = [], [], [], []
     for items in case.rounds:
-        system.verify_inputs(http, items)
         computed_before = system.computed_tokens(http)
         start = time.perf_counter()
         replies = _send(system, http, case, items)
         seconds.append(time.perf_counter() - start)
         computed.append(system.computed_tokens(http) - computed_before)
+        system.verify_inputs(http, items)  # afterwards, as it would warm the tokenizer
         latencies += [latency for _, latency in replies]
         in_order = [score for reply, _ in replies for score in reply]
         scores.append(dict(zip(map(digest, items), in_order, strict=True)))

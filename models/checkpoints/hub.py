@@ -15,6 +15,7 @@ from rewardserve.models.checkpoints.files import (
 from rewardserve.models.errors import LoadError
 
 PATIENCE_SECONDS = 10
+_IN_SUBFOLDERS = ["*/*.bin", "*/*.json", "*/*.model", "*/*.safetensors"]
 
 _downloaded: dict[tuple[str, str | None], Path] = {}
 """By name and commit. One start opens a checkpoint several times, and should ask the hub once."""
@@ -38,7 +39,7 @@ def _fetch(name: str, revision: str | None) -> Path:
     hub = HfApi()
     cached = isinstance(try_to_load_from_cache(name, "config.json", revision=revision), str)
     offline = cached and not _answers(hub, name, revision)
-    fetch = partial(hub.snapshot_download, name, ignore_patterns="*/*", local_files_only=offline)
+    fetch = partial(hub.snapshot_download, name, ignore_patterns=_IN_SUBFOLDERS, local_files_only=offline)
     wanted = [*SUPPORT_FILES, *INDEXES, *SIDE_HEADS, "model.safetensors", "adapter_model.safetensors"]
     folder = Path(str(fetch(revision=revision, allow_patterns=wanted)))
     if not (folder / "model.safetensors").is_file():

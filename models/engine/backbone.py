@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import weakref
 from collections.abc import Callable, Sequence
 
 import torch
@@ -32,9 +33,8 @@ class Backbone:
         try:
             path = open_path(load_model, config, settings, max_length, whole_classifier, notes)
         except torch.OutOfMemoryError:
-            raise LoadError(
-                "the model does not fit in the GPU's memory: quantize it, or use more GPUs"
-            ) from None
+            advice = "use more GPUs, or int8 or nf4, which quantize while they load"
+            raise LoadError(f"the model does not fit in the GPU's memory: {advice}") from None
         self.output_device = path.output_device
         self.info = EngineInfo(
             device=settings.device,
@@ -49,19 +49,26 @@ class Backbone:
         self.check_adapter = path.runner.adapters.check
         """Raises LoadError for an adapter that was made for another model."""
         self._scheduler = Scheduler(path.runner, one_item_a_pass=settings.deterministic)
+        weakref.finalize(self, self._scheduler.stop)  # its thread would keep the weights alive
         self.observers: list[Callable[[PassReport], None]] = self._scheduler.observers
         """Called after each pass, on the device's thread."""
         self._adapter: Adapter | None = None
+        self._original: Backbone | None = None
 
     def under(self, adapter: Adapter) -> "Backbone":
         """The same weights and queue, with every read run under this adapter."""
         self.check_adapter(adapter)
         adapted = copy.copy(self)
-        adapted._adapter = adapter
+        adapted._adapter, adapted._original = adapter, self
         return adapted
 
     def shares_weights(self, other: "Backbone") -> bool:
         return self._scheduler is other._scheduler
+
+    @property
+    def broken(self) -> bool:
+        """Whether the device has failed for good, so that only a new process can score again."""
+        return self._scheduler.broken
 
     @property
     def queued_tokens(self) -> int:

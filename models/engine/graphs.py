@@ -40,6 +40,7 @@ class GraphedDecoder:
         self._decoder = decoder
         self._adapters = adapters
         self._device = device
+        self._stream = torch.cuda.Stream(device)
         self._pool = torch.cuda.graph_pool_handle()
         with torch.cuda.device(device):
             # Largest first, so that the others fit in the memory that it took.
@@ -76,7 +77,7 @@ class GraphedDecoder:
         placed = PlacedPack(pack, {self._device: split_tables(tables, blank)})
         self._decoder.run(placed)  # compiles what it needs, which cannot happen while recording
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             states = self._decoder.run(placed)
         return _Recording(graph, blank, tables, states)
 

@@ -1,9 +1,10 @@
 """What this machine can run, and how much of it."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
-import psutil
 import torch
 from transformers import PretrainedConfig
 
@@ -19,6 +20,11 @@ _SHARE_OF_FREE_MEMORY = 0.25
 
 def settle(settings: EngineSettings, config: PretrainedConfig) -> EngineSettings:
     """Replace `auto` device and dtype with real ones, and refuse what this machine cannot do."""
+    if getattr(config, "quantization_config", None):
+        raise LoadError(
+            "this checkpoint was saved quantized, which is not supported: "
+            "give the unquantized one, with the quantization setting if it has to be smaller"
+        )
     device = _settle_device(settings)
     dtype = _native_dtype(config, device) if settings.dtype == "auto" else settings.dtype
     if settings.quantization == "fp8":
@@ -68,9 +74,20 @@ def devices_of(settings: EngineSettings) -> list[torch.device]:
 def spare_bytes(device: torch.device) -> int:
     """The part of the free memory that one use may take, leaving room for others on the device."""
     if device.type == "cpu":
-        return int(psutil.virtual_memory().available * _SHARE_OF_FREE_MEMORY)
+        return int(_free_host_bytes() * _SHARE_OF_FREE_MEMORY)
     torch.cuda.empty_cache()
     return int(torch.cuda.mem_get_info(device)[0] * _SHARE_OF_FREE_MEMORY)
+
+
+def _free_host_bytes() -> int:
+    import psutil  # not needed on a GPU, where the engine runs on torch and transformers alone
+
+    free = psutil.virtual_memory().available
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's limit, by cgroup version
+        with suppress(OSError, ValueError):
+            limit = int(Path("/sys/fs/cgroup", file).read_text())
+            free = min(free, max(limit - psutil.Process().memory_info().rss, 0))
+    return free
 
 
 def batch_tokens(settings: EngineSettings, config: PretrainedConfig) -> int:

@@ -68,15 +68,22 @@ class TreeTally:
     def __init__(self, cache: PrefixCache, budget: int) -> None:
         self._cache = cache
         self._room = budget
+        self._room_for_siblings = 0
         self._taken = PrefixIndex()
         self._empty = True
 
     def admit(self, read: Read) -> bool:
-        shared = max(self._taken.longest_match(read.key)[0], _usable_from_cache(read, self._cache))
-        cost = max(len(read) - shared, len(read.positions) - 1)
-        if cost > max(self._room, 0) and not self._empty:
+        in_pass = self._taken.longest_match(read.key)[0]
+        cost = max(len(read) - max(in_pass, _usable_from_cache(read, self._cache)), len(read.positions) - 1)
+        if self._empty:
+            # A prompt beyond the budget may be beyond the cache too, so its responses get room beside it.
+            self._room, self._room_for_siblings = max(self._room - cost, 0), cost if cost > self._room else 0
+        elif cost <= self._room:
+            self._room -= cost
+        elif cost <= min(in_pass, self._room_for_siblings):
+            self._room_for_siblings -= cost
+        else:
             return False
-        self._room -= cost
         self._taken.add(read.key)
         self._empty = False
         return True

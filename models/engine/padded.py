@@ -44,6 +44,17 @@ class PaddedRunner:
     whole_classifier: bool
     budget: int
     output_device: torch.device
+    may_pad: bool = True
+
+    @torch.inference_mode()
+    def padding_leaks(self) -> bool:
+        """Whether what lies in the padding reaches a result, as in XLNet and FNet."""
+        config = self.model.config.get_text_config()
+        end = getattr(config, "eos_token_id", None)
+        ends = [end] if isinstance(end, int) else []  # BART and T5 read at this token
+        reads = [Read([*range(5, 5 + length), *ends], [0]) for length in (3, 8)]
+        usual, other = (self._states(reads, filler)[0, : len(reads[0])] for filler in (None, 17))
+        return not torch.allclose(usual, other, atol=1e-4)
 
     def tally(self) -> _LengthTally:
         return _LengthTally(self.budget * (_BATCHES_A_PASS if self.output_device.type == "cpu" else 1))
@@ -86,18 +97,18 @@ class PaddedRunner:
 
     def _runs_alone(self, length: int) -> bool:
         config = self.model.config.get_text_config()
-        if self.whole_classifier and getattr(config, "pad_token_id", None) is None:
+        if not self.may_pad:
             return True
         # With longrope the batch's longest item decides the frequencies for all of them.
         rope = getattr(config, "rope_parameters", None) or {}
         original = rope.get("original_max_position_embeddings", 0)
         return rope.get("rope_type") == "longrope" and length > original
 
-    def _states(self, reads: Sequence[Read]) -> Tensor:
+    def _states(self, reads: Sequence[Read], filler: int | None = None) -> Tensor:
         """[reads, positions, width]. A whole classifier has one position, holding its logits."""
         pad_id = getattr(self.model.config.get_text_config(), "pad_token_id", None)
         inputs = {
-            "input_ids": self._stack([read.token_ids for read in reads], max(pad_id or 0, 0)),
+            "input_ids": self._stack([read.token_ids for read in reads], filler or max(pad_id or 0, 0)),
             "attention_mask": self._stack([np.ones(len(read), np.int32) for read in reads], 0),
         }
         if reads[0].token_type_ids is not None:

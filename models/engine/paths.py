@@ -1,7 +1,7 @@
 """Chooses how a model runs: fused or packed on a prefix tree where that is known to be right, else padded."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -56,8 +56,19 @@ def open_path(
     budget, device = hardware.batch_tokens(settings, config), hardware.devices_of(settings)[-1]
     adapters = Adapters(model)
     adapters.hook_into(model)
-    runner = AdaptedRunner(PaddedRunner(model, whole_classifier, budget, device), adapters)
-    return Path("padded", runner, budget, device)
+    runner = PaddedRunner(model, whole_classifier, budget, device)
+    if not _pads_safely(runner):
+        notes.append("Inputs run one at a time, as padding could change this model's scores.")
+        runner = replace(runner, may_pad=False)
+    return Path("padded", AdaptedRunner(runner, adapters), budget, device)
+
+
+def _pads_safely(runner: PaddedRunner) -> bool:
+    try:
+        return not runner.padding_leaks()
+    except Exception:  # some classifiers refuse a batch, for want of a pad token
+        logger.debug("a padded batch failed", exc_info=True)
+        return False
 
 
 def _obstacle_to_packing(config: Any) -> str | None:

@@ -1,5 +1,6 @@
 """Turns concurrent calls into passes: splits the large, merges the small, and lets short work go first."""
 
+import atexit
 import logging
 import threading
 import time
@@ -99,11 +100,14 @@ class Scheduler:
         self.observers: list[Callable[[PassReport], None]] = []
         self._runner = runner
         self._most_items = 1 if one_item_a_pass else 2**31
+        self.broken = False
         self._jobs: list[_Job] = []
+        self._unanswered: set[Future[Readings]] = set()
         self._changed = threading.Condition()
         self._closed = False
         self._last_landing = 0.0
         self._thread = threading.Thread(target=self._serve, name="rewardserve-device", daemon=True)
+        atexit.register(self.close)  # a thread that is inside torch when Python ends aborts the process
         self._thread.start()
 
     @property
@@ -117,21 +121,41 @@ class Scheduler:
             job.future.set_result(Readings([]))
             return job.future
         with self._changed:
+            if self.broken:
+                raise _device_lost()
             if self._closed:
                 raise RequestError("closed", "this model has been closed")
             self._jobs.append(job)
+            self._unanswered.add(job.future)
+            job.future.add_done_callback(self._unanswered.discard)
             self._changed.notify()
         return job.future
 
-    def close(self) -> None:
-        """Finish accepted work, and stop."""
+    def stop(self) -> None:
+        """Have the thread end once accepted work is done."""
         with self._changed:
             self._closed = True
             self._changed.notify()
+
+    def close(self) -> None:
+        self.stop()
         self._thread.join()
-        vars(self).pop("_runner", None)  # frees the weights
 
     def _serve(self) -> None:
+        try:
+            self._run_passes()
+        except Exception:  # even recovering failed, as it does after a CUDA fault
+            logger.exception("the device cannot be used any more")
+            with self._changed:
+                self.broken = True
+                self._jobs = []
+            for future in list(self._unanswered):
+                with suppress(InvalidStateError):
+                    future.set_exception(_device_lost())
+        del self._runner  # frees the weights
+        atexit.unregister(self.close)
+
+    def _run_passes(self) -> None:
         flying: _Flight | None = None
         while flying or self._wait_for_work():
             # Starting the next pass before the last has landed keeps a GPU busy while we plan.
@@ -229,6 +253,10 @@ class Scheduler:
                 observer(report)
             except Exception:
                 logger.exception("a pass observer failed")
+
+
+def _device_lost() -> ModelFault:
+    return ModelFault("device_lost", "the model's device has failed; the log has the details")
 
 
 def _fault_from(error: Exception) -> ModelFault:

@@ -10,7 +10,7 @@ from rewardserve.models.engine.reads import Read
 from rewardserve.models.engine.scheduler import Runner
 from rewardserve.models.engine.settings import EngineSettings
 
-_STEM, _BRANCH = 20, 6
+_STEM, _BRANCH = 72, 6  # longer than the kernels' blocks of keys
 _LOOSEST = 0.8  # unrelated states are about 1.4 apart
 
 

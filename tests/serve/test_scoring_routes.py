@@ -208,3 +208,8 @@ def test_a_bug_is_logged_and_not_leaked(http, model, monkeypatch, caplog):
     assert "private" not in reply.text
     assert "call-1" in caplog.text
     assert "/private/path" in caplog.text
+
+
+def test_a_null_in_the_body_leaves_the_urls_option_in_force(http):
+    body = {"prompt": "Hi", "response": "Hello", "expect_fingerprint": None}
+    assert http.post("/score", params={"expect_fingerprint": "another"}, json=body).status_code == 409

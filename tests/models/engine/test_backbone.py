@@ -1,4 +1,6 @@
 import copy
+import gc
+import threading
 
 import numpy as np
 import pytest
@@ -118,6 +120,26 @@ def test_adapters_share_weights_but_never_a_prefix(model_type):
         backbone.check_adapter(Adapter({"layers.0.mlp.up_proj": (torch.ones(4, 7), torch.ones(256, 4))}))
 
 
+def test_with_no_cache_a_prompt_beyond_the_budget_is_still_shared_within_a_call():
+    backbone = backbone_of(variant("llama"), max_batch_tokens=64, prefix_cache_mb=0)
+    assert read(backbone, group(300, 20)).computed_tokens == 300 + 20 * 10
+
+
+def test_a_backbone_that_is_dropped_lets_its_thread_and_weights_go():
+    before = set(threading.enumerate())
+    backbone = backbone_of(variant("llama"))
+    (thread,) = set(threading.enumerate()) - before
+    del backbone
+    gc.collect()
+    thread.join(10)
+    assert not thread.is_alive()
+
+
+def test_a_checkpoint_that_was_saved_quantized_is_refused():
+    with pytest.raises(LoadError, match="saved quantized"):
+        backbone_of(tiny_decoder("llama", quantization_config={"quant_method": "fp8"}))
+
+
 def test_heads_get_their_own_rows_and_the_following_ids():
     backbone, ids = backbone_of(variant("llama")), [5, 6, 7]
     following, states = read(
@@ -129,9 +151,9 @@ def test_heads_get_their_own_rows_and_the_following_ids():
 
 def test_a_nan_does_not_spread_to_items_that_share_its_prefix():
     model = variant("llama")
-    model.embed_tokens.weight[3] = torch.nan
+    model.embed_tokens.weight[6] = torch.nan  # a token that the start-up check does not use
     prompt = list(range(10, 50))
-    bad, good, later = (Read([*prompt, token, 9], [41]) for token in (3, 5, 6))
+    bad, good, later = (Read([*prompt, token, 9], [41]) for token in (6, 7, 8))
     backbone = backbone_of(model)
     assert backbone.info.path == "fused"
     fault, states = read(backbone, [bad, good]).outputs

@@ -123,6 +123,18 @@ def test_a_fault_does_not_repeat_what_the_exception_said():
     assert "secret" not in fault.message
 
 
+def test_a_device_that_cannot_recover_fails_every_call_instead_of_hanging():
+    runner = Echo()
+    runner.recover = lambda: 1 / 0
+    scheduler, running = busy_scheduler(runner, items([CRASHES]))
+    waiting = scheduler.submit(items([1]))
+    runner.run_freely()
+    assert [future.exception(10).code for future in (running, waiting)] == ["device_lost"] * 2
+    assert scheduler.broken
+    with pytest.raises(ModelFault, match="device has failed"):
+        scheduler.submit(items([2]))
+
+
 def test_one_item_a_pass():
     runner = Echo()
     scheduler, _ = busy_scheduler(runner, items([0, 1]), one_item_a_pass=True)

@@ -1,0 +1,30 @@
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForSequenceClassification
+
+from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.reads import Read
+from rewardserve.models.engine.settings import EngineSettings
+from tests.support.decoders import read
+
+SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "intermediate_size": 32}
+FAMILIES = {  # name: (whether padding changes its scores, config)
+    "bert": (False, {**SIZES, "num_attention_heads": 2}),
+    "fnet": (True, SIZES),
+    "xlnet": (True, {"d_model": 32, "n_layer": 1, "n_head": 2, "d_inner": 32}),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_classifier_that_padding_would_change_runs_one_input_at_a_time(family):
+    leaks, sizes = FAMILIES[family]
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, vocab_size=64, num_labels=1, initializer_range=0.2, **sizes)
+    model = AutoModelForSequenceClassification.from_config(config).eval()
+    backbone = Backbone(
+        lambda **_: model, config, EngineSettings("cpu"), max_length=64, whole_classifier=True
+    )
+    assert any("one at a time" in note for note in backbone.info.notes) == leaks
+    inputs = [list(range(20, 20 + length)) for length in (9, 10, 12)]
+    scores = [output.item() for output in read(backbone, [Read(ids, [0]) for ids in inputs]).outputs]
+    assert scores == pytest.approx([model(torch.tensor([ids])).logits.item() for ids in inputs], abs=1e-5)
