@@ -9,7 +9,7 @@ import gc
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,6 +21,7 @@ from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import LoggingConfig
 
 from rewardserve.models.errors import RewardError
+from rewardserve.serve.allocator import keep_freed_memory
 from rewardserve.serve.errors import HTTPError, StartError
 from rewardserve.serve.plan import Plan
 
@@ -56,6 +57,9 @@ class Replica:
             await self._service.start()
         self._app = create_app(self._service, settings.api_key)
 
+    def check_health(self) -> None:
+        _require_working(backbone for model in self._service.models.values() for backbone in model.backbones)
+
     def __serve_build_asgi_app__(self) -> Any:
         return self._app
 
@@ -70,6 +74,9 @@ class PlacedReplica:
     async def __init__(self, plan: Plan, settings: ReplicaSettings, name: str) -> None:  # type: ignore[misc]
         with _starting(settings):
             self._kind = await plan.load_placed(name)
+
+    def check_health(self) -> None:
+        _require_working(self._kind.backbones)
 
     async def answer(self, question: bytes) -> bytes:
         from rewardserve.models.remote import answer
@@ -113,6 +120,7 @@ def _deployment_name(index: int, model: str) -> str:
 def _starting(settings: ReplicaSettings) -> Iterator[None]:
     # OpenMP and the model hub's client read the environment when they are imported.
     os.environ.update(HOME=settings.home, OMP_NUM_THREADS=str(settings.threads))
+    keep_freed_memory()
     gc.disable()  # The imports make a great many objects and next to no garbage.
     import torch
 
@@ -126,6 +134,12 @@ def _starting(settings: ReplicaSettings) -> Iterator[None]:
         yield
     except RewardError as error:
         raise StartError(f"{_FENCE}{error}{_FENCE}") from None
+
+
+def _require_working(backbones: Iterable[Any]) -> None:
+    """Serve replaces a replica whose health check raises."""
+    if any(backbone.broken for backbone in backbones):
+        raise RuntimeError("a model's device has failed")
 
 
 def _sender(name: str, handle: DeploymentHandle[Any]) -> Callable[[bytes], Awaitable[bytes]]:
