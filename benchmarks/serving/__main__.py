@@ -1,6 +1,6 @@
 """Measures rewardserve over HTTP on the CPU, beside transformers, vLLM and the limit of the processor.
 
-Run it from the repository's root, on Linux, with nothing else running. Systems run one after another, on
+Run it from the repository's root, on Linux, with nothing else running. Systems take turns, on
 the same token ids, and none is timed on a prompt that it has seen before.
 """
 
@@ -15,15 +15,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import httpx
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
 from benchmarks.serving import checkpoints, limit, plot, report
-from benchmarks.serving.cases import Case, CaseBuilder
-from benchmarks.serving.measure import measure
+from benchmarks.serving.cases import CaseBuilder
 from benchmarks.serving.plans import PLANS, Size
-from benchmarks.serving.process import BenchmarkError, ServerProcess, free_port
 from benchmarks.serving.results import (
     DETERMINISTIC,
     OURS,
@@ -33,9 +30,9 @@ from benchmarks.serving.results import (
     VLLM,
     Limit,
     Results,
-    SystemResults,
 )
 from benchmarks.serving.systems import Rewardserve, System, Transformers, Vllm
+from benchmarks.serving.turns import run_in_turns
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -104,39 +101,6 @@ def describe_setting(args: argparse.Namespace, matrix_rate: float) -> dict[str, 
     }
 
 
-def run_system(
-    name: str, system: System, warm_up: Case, cases: list[Case], results: Results, out: Path
-) -> None:
-    """Saves after each measurement. A system that fails is recorded as such, and the others still run."""
-    found = results.systems[name] = SystemResults()
-    port = free_port()
-    server = ServerProcess(system.command(port), system.environment(), out / f"{name}.log")
-    limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
-    try:
-        with httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", timeout=3600, limits=limits, trust_env=False
-        ) as http:
-            found.start_seconds = server.wait_until_ready(http, system.ready_path)
-            found.description = system.describe(http)
-            _progress(f"{name}: ready after {found.start_seconds:.0f} s")
-            measure(system, http, warm_up)
-            for case in cases:
-                found.measurements.append(each := measure(system, http, case))
-                found.peak_bytes = server.peak_bytes
-                results.save(out / "results.json")
-                speed = f"{each.tokens_per_second:,.0f} tokens/s, {sum(each.seconds):.0f} s"
-                _progress(f"{name}: {case.workload}, {case.traffic}: {speed}")
-    except (BenchmarkError, httpx.HTTPError) as error:
-        found.failure = str(error) or type(error).__name__
-        _progress(f"{name}: FAILED: {found.failure}")
-    finally:
-        server.stop()
-
-
-def _progress(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
 def main() -> int:
     args = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -154,10 +118,13 @@ def main() -> int:
         name: Limit(case.tree_tokens, case.tokens / case.limit_seconds) for name, (case, *_) in cases.items()
     }
     results = Results(describe_setting(args, matrix_rate), limits)
+    systems = choose_systems(args, model)
+    selected = [
+        {name: system.select(cases[workload], size) for name, system in systems.items()}
+        for workload, size in sizes.items()
+    ]
     try:
-        for name, system in choose_systems(args, model).items():
-            if selected := [case for key, size in sizes.items() for case in system.select(cases[key], size)]:
-                run_system(name, system, warm_up, selected, results, args.out)
+        run_in_turns(systems, warm_up, selected, results, args.out)
     finally:
         results.save(args.out / "results.json")
         (args.out / "results.md").write_text(text := report.tables(results))

@@ -23,7 +23,7 @@ class Size:
 PLANS = {
     "smollm2": {
         "best_of_n": Size(1, rounds=3, padded=True),
-        "long_prompt": Size(1, rounds=3, padded=True),
+        "long_prompt": Size(1, rounds=5, padded=True),
         "multi_turn": Size(1, one_at_a_time=3),
         "short": Size(32, padded=True),
         "reasoning": Size(1, responses=2, one_at_a_time=1),

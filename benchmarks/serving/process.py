@@ -5,7 +5,7 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import psutil
 START_SECONDS = 900
 STOP_SECONDS = 20
 SAMPLE_SECONDS = 0.5
+SETTLE_SECONDS = 1.0  # for the timers that fell due while it was suspended
 
 
 class BenchmarkError(Exception):
@@ -32,6 +33,7 @@ class ServerProcess:
         self.peak_bytes = 0
         """The largest sampled sum of the resident memory of the server and its descendants."""
         self._log = log
+        self._suspended = False
         self._started = time.perf_counter()
         with log.open("w") as output:
             self._process = subprocess.Popen(
@@ -54,8 +56,21 @@ class ServerProcess:
             time.sleep(0.2)
         raise BenchmarkError(f"the server was not ready after {START_SECONDS} s; see {self._log}")
 
+    def suspend(self) -> None:
+        """Even an idle server uses some of the processor."""
+        self._suspended = True
+        self._sample()
+        self._tell_all(psutil.Process.suspend)
+
+    def resume(self) -> None:
+        if self._suspended:
+            self._tell_all(psutil.Process.resume)
+            self._suspended = False
+            time.sleep(SETTLE_SECONDS)
+
     def stop(self) -> None:
         try:
+            self.resume()
             self._stopping.set()
             self._watcher.join()
             self._sample()
@@ -63,20 +78,24 @@ class ServerProcess:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(STOP_SECONDS)
         finally:  # A second Ctrl-C skips only the wait.
-            for member in list(self._family):
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
+            self._tell_all(psutil.Process.kill)
             self._process.wait()
+
+    def _tell_all(self, action: Callable[[psutil.Process], None]) -> None:
+        for member in list(self._family):
+            with suppress(psutil.NoSuchProcess):
+                action(member)
 
     def _watch(self) -> None:
         while not self._stopping.wait(SAMPLE_SECONDS):
-            self._sample()
+            if not self._suspended:
+                self._sample()
 
     def _sample(self) -> None:
         with suppress(psutil.NoSuchProcess):
             self._family.update(self._root.children(recursive=True))
         resident = 0
-        for member in self._family:
+        for member in list(self._family):
             with suppress(psutil.NoSuchProcess):
                 resident += member.memory_info().rss if member.is_running() else 0
         self.peak_bytes = max(self.peak_bytes, resident)

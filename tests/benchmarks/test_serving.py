@@ -13,13 +13,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoConfig, AutoModel
 
 from benchmarks.serving import limit, plot, report, workloads
-from benchmarks.serving.__main__ import run_system
 from benchmarks.serving.cases import ARRIVALS, MANY_CALLERS, ONE_REQUEST, RL_LOAD, CaseBuilder
 from benchmarks.serving.measure import Measurement, digest, measure
 from benchmarks.serving.plans import PLANS, Size
 from benchmarks.serving.process import BenchmarkError
 from benchmarks.serving.results import OURS, PADDED, SINGLE, VLLM, Limit, Results, SystemResults
 from benchmarks.serving.systems import Rewardserve, Transformers
+from benchmarks.serving.turns import run_in_turns
 from tests.support.checkpoints import reference_scores, save_classifier
 from tests.support.tokenizers import chat_tokenizer
 
@@ -111,7 +111,8 @@ def test_the_padded_baseline_runs_in_a_process_that_is_gone_afterwards(builder, 
     model = save_classifier(tmp_path / "model")
     [case] = builder.build("short", Size(3))
     results, before = Results({}, {}), psutil.Process().children()
-    run_system(PADDED, Transformers(model, "float32", 16), builder.warm_up(), [case], results, tmp_path)
+    systems = {PADDED: Transformers(model, "float32", 16)}
+    run_in_turns(systems, builder.warm_up(), [{PADDED: [case]}], results, tmp_path)
 
     [saved] = json.loads((tmp_path / "results.json").read_text())["systems"][PADDED]["measurements"]
     items = case.rounds[0]
@@ -127,7 +128,8 @@ def test_a_system_that_does_not_start_is_recorded(builder, tmp_path):
             return [sys.executable, "-c", "raise SystemExit(7)"]
 
     results = Results({}, {})
-    run_system(VLLM, Broken(None, "float32", 1), builder.warm_up(), [], results, tmp_path)
+    case = builder.warm_up()
+    run_in_turns({VLLM: Broken(None, "float32", 1)}, case, [{VLLM: [case]}], results, tmp_path)
     assert "exited with status 7" in results.systems[VLLM].failure
 
 
