@@ -14,7 +14,8 @@ from rewardserve.models.transforms import Transform, parse_transforms
 
 _TEXT_KEYS = ("name", "path", "kind", "layout", "revision")
 _ENGINE_KEYS = tuple(each.name for each in fields(EngineSettings))
-COMMON_KEYS = (*_TEXT_KEYS, "max_length", "defaults", "transforms", "placement", *_ENGINE_KEYS)
+_INPUT_KEYS = ("max_length", "add_special_tokens")
+COMMON_KEYS = (*_TEXT_KEYS, *_INPUT_KEYS, "defaults", "transforms", "placement", *_ENGINE_KEYS)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class ModelSettings:
     revision: str | None = None
     max_length: int | None = None
     """By default, all that the model can take."""
+    add_special_tokens: bool | None = None
+    """Whether the tokenizer's BOS and EOS are added where missing. By default, the layout's choice."""
     defaults: Options = field(default_factory=Options)
     transforms: tuple[Transform, ...] = ()
     placement: Placement | None = None
@@ -44,6 +47,8 @@ class ModelSettings:
                 raise LoadError(f"{key} must be a string that is not empty, not {value!r}")
         if self.max_length is not None and (type(self.max_length) is not int or self.max_length < 1):
             raise LoadError(f"max_length must be a whole number of at least 1, not {self.max_length!r}")
+        if not isinstance(self.add_special_tokens, bool | None):
+            raise LoadError(f"add_special_tokens must be true or false, not {self.add_special_tokens!r}")
 
     @classmethod
     def parse(cls, mapping: Mapping[str, Any]) -> "ModelSettings":
@@ -61,6 +66,7 @@ class ModelSettings:
         return cls(
             **{key: given.get(key) for key in _TEXT_KEYS},  # type: ignore[arg-type]
             max_length=given.get("max_length"),
+            add_special_tokens=given.get("add_special_tokens"),
             defaults=_parse_defaults(given.get("defaults", {})),
             transforms=parse_transforms(given.get("transforms", ())),
             placement=None if placement is None else parse_record(Placement, placement, "placement"),

@@ -1,6 +1,7 @@
 """A model's files on disk, whether they came from the hub or a folder."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -10,7 +11,7 @@ from torch import Tensor
 from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
 from rewardserve.models.checkpoints.digests import digest_files
-from rewardserve.models.checkpoints.files import support_files, weight_files
+from rewardserve.models.checkpoints.files import side_files, support_files, weight_files
 from rewardserve.models.checkpoints.hub import download, first_line
 from rewardserve.models.checkpoints.tensors import StoredTensor, list_tensors
 from rewardserve.models.engine.reads import Adapter
@@ -45,7 +46,27 @@ class Checkpoint:
         files = weight_files(self.folder)
         if not files:
             raise LoadError(f"{self} holds no weights: no model.safetensors, pytorch_model.bin or shards")
-        return {tensor.name: tensor for file in files for tensor in list_tensors(file)}
+        tensors: dict[str, StoredTensor] = {}
+        for tensor in (each for file in files for each in list_tensors(file)):
+            if (earlier := tensors.get(tensor.name)) and not earlier.equals(tensor):
+                raise LoadError(
+                    f"{self} has different values for {tensor.name} in {earlier.file.name} and "
+                    f"{tensor.file.name}; remove the one that is not wanted"
+                )
+            tensors[tensor.name] = tensor
+        return tensors
+
+    @property
+    def side_tensors(self) -> set[str]:
+        """The names of those that lie in a side file."""
+        folders = {each.file.parent for each in self.tensors.values()}
+        files = {file for folder in folders for file in side_files(folder)}
+        return {name for name, each in self.tensors.items() if each.file in files}
+
+    @property
+    def adapter_task(self) -> str | None:
+        """PEFT's `task_type`, if this is an adapter that gives one."""
+        return None
 
     @cached_property
     def digest(self) -> str:
@@ -97,11 +118,13 @@ class Checkpoint:
             raise LoadError(f"the tokenizer of {self} cannot be loaded: {first_line(error)}") from error
         return cast(PreTrainedTokenizerBase, tokenizer)
 
-    def head_tensor(self, name: str, device: torch.device | str) -> Tensor:
+    def head_tensor(self, name: str, device: torch.device | str, rows: Sequence[int] | None = None) -> Tensor:
         """In float32 and straight from the file, so that no dtype or quantization setting touches it."""
         tensor = self.tensors[name].load()
         if tensor.dtype not in _FULL_FLOATS:
             raise LoadError(f"{self} stores its head {name} quantized, as {tensor.dtype}; it must be a float")
+        if rows is not None:
+            tensor = tensor[list(rows)]
         if not tensor.isfinite().all():
             raise LoadError(f"{self} has values that are not finite in its head {name}")
         return tensor.to(device, torch.float32)

@@ -34,11 +34,20 @@ def support_files(folder: Path) -> list[Path]:
 
 def weight_files(folder: Path) -> list[Path]:
     """The model's file or shards, then any adapter and any head kept in a file of its own."""
+    return _main_files(folder) + side_files(folder)
+
+
+def side_files(folder: Path) -> list[Path]:
+    main = _main_files(folder)
+    return [file for file in _matching(folder, SIDE_HEADS) if file not in main]
+
+
+def _main_files(folder: Path) -> list[Path]:
     files = []
     for choices in (_MODEL_FILES, _ADAPTER_FILES):
         if chosen := first_present(folder, choices):
             files += [folder / name for name in shard_names(chosen)] if chosen.name in INDEXES else [chosen]
-    return files + _matching(folder, SIDE_HEADS)
+    return files
 
 
 def first_present(folder: Path, names: tuple[str, ...]) -> Path | None:

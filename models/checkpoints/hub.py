@@ -15,6 +15,7 @@ from rewardserve.models.checkpoints.files import (
 from rewardserve.models.errors import LoadError
 
 PATIENCE_SECONDS = 10
+_CONFIGS = ("config.json", "adapter_config.json")
 _IN_SUBFOLDERS = ["*/*.bin", "*/*.json", "*/*.model", "*/*.safetensors"]
 
 _downloaded: dict[tuple[str, str | None], Path] = {}
@@ -37,7 +38,7 @@ def download(name: str, revision: str | None) -> Path:
 
 def _fetch(name: str, revision: str | None) -> Path:
     hub = HfApi()
-    cached = isinstance(try_to_load_from_cache(name, "config.json", revision=revision), str)
+    cached = any(isinstance(try_to_load_from_cache(name, file, revision=revision), str) for file in _CONFIGS)
     offline = cached and not _answers(hub, name, revision)
     fetch = partial(hub.snapshot_download, name, ignore_patterns=_IN_SUBFOLDERS, local_files_only=offline)
     wanted = [*SUPPORT_FILES, *INDEXES, *SIDE_HEADS, "model.safetensors", "adapter_model.safetensors"]

@@ -72,11 +72,17 @@ class LoraCheckpoint(Checkpoint):
     def backbone_digest(self) -> str:
         return self._base.digest
 
+    @property
+    def adapter_task(self) -> str | None:
+        return self._settings.get("task_type")
+
     def load_config(self) -> PreTrainedConfig:
         """The pad decides where a score is read. Trainers take it from the tokenizer, and save no config."""
         config = self._base.load_config()
-        if self._saved.has_tokenizer:
-            pad_id, text = self._saved.load_tokenizer().pad_token_id, config.get_text_config()
+        text = config.get_text_config()
+        unsaid = getattr(text, "pad_token_id", None) is None
+        if self._saved.has_tokenizer or (unsaid and self._base.has_tokenizer):
+            pad_id = self.load_tokenizer().pad_token_id
             if pad_id is not None and pad_id < text.vocab_size:
                 text.pad_token_id = pad_id
         return config

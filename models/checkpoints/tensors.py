@@ -30,6 +30,10 @@ class StoredTensor:
             tensor: Tensor = stored.get_tensor(self.name)
         return tensor.clone()
 
+    def equals(self, other: "StoredTensor") -> bool:
+        """In its values, whatever the two dtypes."""
+        return self.shape == other.shape and bool((self.load() == other.load()).all())
+
 
 def list_tensors(file: Path) -> list[StoredTensor]:
     if not file.is_file():

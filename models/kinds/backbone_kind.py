@@ -3,11 +3,12 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from rewardserve.models.call import Call
 from rewardserve.models.checkpoints.layouts import open_layout
 from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.engine.hardware import settle
 from rewardserve.models.errors import ItemError, LoadError
-from rewardserve.models.kinds.base import Kind, Own, Plan
+from rewardserve.models.kinds.base import Kind, Own, Plan, all_or_raise
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
 from rewardserve.models.resources import Resources
@@ -46,6 +47,11 @@ class BackboneKind(Kind[Own, Plan]):
         return layout.make_encoder(max_length)
 
     def encode(self, pair: Pair, options: Options) -> Encoded:
+        if pair.text is None and self.layout.takes_only_text:
+            raise ItemError(
+                "no_chat_template",
+                "this model ships no chat template; write the input as its model card does, and send text",
+            )
         encoded = self.encoder.encode(pair, options)
         highest = max(encoded.token_ids)
         if self._vocabulary_size is not None and highest >= self._vocabulary_size:
@@ -54,6 +60,12 @@ class BackboneKind(Kind[Own, Plan]):
                 "unknown_token", f"the tokenizer has {token!r}, but the model has no embedding for it"
             )
         return encoded
+
+    async def probe(self, call: Call) -> None:
+        if self.layout.takes_only_text:
+            all_or_raise(await self.score([self.plan(Pair.parse({"text": "Hi"}), call.options)], call))
+        else:
+            await super().probe(call)
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -74,15 +86,30 @@ class BackboneKind(Kind[Own, Plan]):
             "layout": self.layout.name,
             "max_length": self.settings.max_length,
             "engine": asdict(self.backbone.info),
-            "notes": list(self.layout.notes),
+            "notes": [*self.layout.notes, *_special_token_notes(self.encoder)],
         }
+
+
+def _special_token_notes(encoder: TextEncoder) -> list[str]:
+    if not (added := encoder.added_tokens()):
+        return []
+    return [
+        f"Each input gets {' and '.join(added)} from the tokenizer. If the model was trained on its chat "
+        "template's ids alone, as by TRL's RewardTrainer, set add_special_tokens to false."
+    ]
 
 
 def layout_of(settings: ModelSettings) -> Layout:
     if settings.path is None:
         raise LoadError(f"{settings.name} needs a path: a hub name, a folder, or demo")
     kind_named = settings.kind is not None  # Its `check` refuses a language model if it needs a head.
-    return open_layout(settings.path, settings.revision, settings.layout, or_language_model=kind_named)
+    return open_layout(
+        settings.path,
+        settings.revision,
+        settings.layout,
+        or_language_model=kind_named,
+        add_special_tokens=settings.add_special_tokens,
+    )
 
 
 def pinned(settings: ModelSettings, layout: Layout) -> ModelSettings:

@@ -17,6 +17,7 @@ from rewardserve.models.kinds.multi_objective import (
 )
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Message, Pair
+from rewardserve.models.settings import ModelSettings
 
 _SLOT = "{context}"
 
@@ -43,6 +44,15 @@ class Conditional(MultiObjective):
     takes_options = ("weights", "profile")
     reads_fields = ("context",)
     own: ConditionalSettings
+
+    @classmethod
+    def prepare(cls, settings: ModelSettings) -> ModelSettings:
+        if settings.defaults.weights is not None and settings.kind_settings.get("profiles"):
+            raise LoadError(
+                "defaults.weights would go over every profile that a request chooses; "
+                "use the setting weights, or defaults.profile"
+            )
+        return super().prepare(settings)
 
     @classmethod
     def check(cls, layout: Layout, own: MultiObjectiveSettings) -> None:
@@ -73,7 +83,7 @@ class Conditional(MultiObjective):
             raise ItemError("invalid_pair", "context cannot go with text, which is already templated")
         context = self.own.context_template.replace(_SLOT, pair.context)
         plan = super().plan(replace(pair, prompt=self._with_context(pair.prompt, context)), options)
-        if plan.encoded.truncated_tokens and context.strip() not in plan.encoded.text:
+        if plan.encoded.truncated_tokens and options.truncation == "prompt_start":
             raise ItemError(
                 "too_long",
                 f"truncation={options.truncation} would cut the context off; shorten the prompt, "

@@ -98,6 +98,8 @@ class Implicit(BackboneKind[ImplicitSettings, ImplicitPlan]):
             reference = pinned(unpinned, layout)
         if own.reference_digest not in (None, reference.digest):
             raise LoadError(f"the files of {reference.path} do not have the reference_digest that is set")
+        if reference.digest == settings.digest:
+            raise LoadError(f"reference_model has the files of {settings.path}, so every reward would be 0")
         foreign_token_ids(layout_of(settings), layout)
         pins = {
             "reference_model": reference.path,

@@ -16,7 +16,7 @@ from rewardserve.models.kinds.base import Reward
 from rewardserve.models.kinds.scalar import Scalar, ScalarPlan, ScalarSettings
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
-from rewardserve.models.text import TextEncoder
+from rewardserve.models.text import TextEncoder, reasoning
 from rewardserve.models.text.layouts.rollout import RolloutLayout
 
 
@@ -53,7 +53,9 @@ class Value(Scalar):
         ends, start = self.encoder.token_ends(encoded), encoded.written.response_start
         first = bisect_right(ends, start)
         read = Read(encoded.token_ids, range(min(first, length - 1), length), self._head)
-        bounds = [0, *(end - start for end in ends[first:])]
+        skipped = encoded.written.response_skipped
+        bounds = [skipped, *(end - start + skipped for end in ends[first:])]
+        encoded = replace(encoded, warnings=[*encoded.warnings, *_offset_warnings(pair, options)])
         return PerTokenPlan(encoded, read, [list(span) for span in pairwise(bounds)])
 
     async def score(self, plans: Sequence[ScalarPlan], call: Call) -> list[Reward | ItemError]:
@@ -73,3 +75,14 @@ class Value(Scalar):
         return replace(
             reward, details={**reward.details, "token_values": values, "token_offsets": plan.offsets}
         )
+
+
+def _offset_warnings(pair: Pair, options: Options) -> list[str]:
+    if pair.text is not None:
+        return []
+    if len(pair.response) > 1:
+        return ["token_offsets are in the response's messages as the chat template wrote them"]
+    kept = reasoning.stripped(pair)[0] if options.reasoning == "strip" else pair
+    if reasoning.inlined(kept.response[0])["content"] == pair.response[0]["content"]:
+        return []
+    return [f"token_offsets are in the response as reasoning={options.reasoning} left it"]

@@ -18,7 +18,7 @@ from rewardserve.models.text.template import template_sources
 from rewardserve.models.text.truncation import Side, Truncator, estimate_if_vast
 from rewardserve.models.text.vocabulary import Vocabulary
 
-_RULES_VERSION = 1
+_RULES_VERSION = 2
 """Part of the fingerprint. Raise it with any change here that gives some input other ids."""
 
 
@@ -32,9 +32,11 @@ class Encoded:
     truncated_tokens: int
     warnings: list[str]
     token_type_ids: list[int] | None = None
-    draft: Draft | None = None
-    """The text with its control tokens marked, for those who add to it."""
     written: Written = field(default=Written(Draft(), 0), repr=False, compare=False)
+
+    @property
+    def draft(self) -> Draft | None:
+        return self.written.draft
 
 
 class TextEncoder:
@@ -69,7 +71,6 @@ class TextEncoder:
             truncated_tokens=length - len(ids),
             warnings=[*warnings, *self._oddities(written.draft)],
             token_type_ids=layout.token_types(len(ids), prompt_tokens),
-            draft=written.draft,
             written=written,
         )
 
@@ -79,6 +80,9 @@ class TextEncoder:
         if len(ends) != len(encoded.token_ids):
             raise ItemError("unaligned", "the tokenizer cannot say where this input's tokens lie")
         return ends
+
+    def added_tokens(self) -> list[str]:
+        return self._layout.added_tokens()
 
     def identity(self) -> dict[str, Any]:
         """All that decides the ids, besides the pair and the options, as JSON values."""

@@ -16,6 +16,14 @@ def inlined(message: Message) -> Message:
     return with_content(message, f"{OPEN}\n{reasoning}\n{CLOSE}\n\n{message['content']}")
 
 
+def repeated_opening(prompt: str, content: str) -> int:
+    """How many of the content's first characters open a think block that the prompt has just opened."""
+    trimmed, body = prompt.rstrip(), content.lstrip()
+    if not (trimmed.endswith(OPEN) and body.startswith(OPEN)):
+        return 0
+    return len(content) - len(body.removeprefix(OPEN).removeprefix(prompt[len(trimmed) :]))
+
+
 def with_content(message: Message, content: str) -> Message:
     """The message with this content and no reasoning."""
     rest = {key: value for key, value in message.items() if key != "reasoning_content"}

@@ -12,6 +12,27 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+def test_skywork_reward_v2():
+    """The input is the example in the README of SkyworkAI/Skywork-Reward-V2."""
+    prompt = (
+        "Jane has 12 apples. She gives 4 apples to her friend Mark, then buys 1 more apple, and finally "
+        "splits all her apples equally among herself and her 2 siblings. How many apples does each person "
+        "get?"
+    )
+    opening = (
+        "1. Jane starts with 12 apples and gives 4 to Mark. 12 - 4 = 8. Jane now has 8 apples.\n"
+        "2. Jane buys 1 more apple. 8 + 1 = 9. Jane now has 9 apples.\n"
+        "3. Jane splits the 9 apples equally among "
+    )
+    endings = [
+        "herself and her 2 siblings (3 people in total). 9 ÷ 3 = 3 apples each. Each person gets 3 apples.",
+        "her 2 siblings (2 people in total). 9 ÷ 2 = 4.5 apples each. Each person gets 4 apples.",
+    ]
+    with load("Skywork/Skywork-Reward-V2-Llama-3.1-8B", dtype="bfloat16") as model:
+        scores = model.score([(prompt, opening + ending) for ending in endings]).scores
+    assert scores == pytest.approx([23.0, 3.59375], abs=0.3)
+
+
 def test_armorm():
     prompt = 'What are some synonyms for the word "beautiful"?'
     response = "Nicely, Beautifully, Handsome, Stunning, Wonderful, Gorgeous, Pretty, Stunning, Elegant"

@@ -1,6 +1,6 @@
 """One file a checkpoint family. A subclass of `Layout` that declares a `name` is found by itself."""
 
-from fnmatch import fnmatch
+from fnmatch import fnmatchcase
 from functools import cache
 
 from rewardserve.models.checkpoints.checkpoint import Checkpoint
@@ -8,6 +8,7 @@ from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.checkpoints.layouts.classifier import explain_refusal
 from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
 from rewardserve.models.checkpoints.lora import with_base
+from rewardserve.models.checkpoints.tensors import name_some
 from rewardserve.models.discovery import named_subclasses
 from rewardserve.models.errors import LoadError
 
@@ -18,7 +19,12 @@ def all_layouts() -> dict[str, type[Layout]]:
 
 
 def open_layout(
-    path: str, revision: str | None = None, name: str | None = None, *, or_language_model: bool = False
+    path: str,
+    revision: str | None = None,
+    name: str | None = None,
+    *,
+    or_language_model: bool = False,
+    add_special_tokens: bool | None = None,
 ) -> Layout:
     """Finds the checkpoint and its layout: the one named, else by its hub name, else by its tensors.
 
@@ -31,8 +37,19 @@ def open_layout(
         checkpoint = with_base(Checkpoint(path, revision))
         layout = _recognising(checkpoint, or_language_model)(checkpoint)
     layout.check()
+    _check_side_files(layout)
+    layout.choose_special_tokens(add_special_tokens)
     layout.checkpoint.load_adapter()  # A faulty one should stop the start before its base is loaded.
     return layout
+
+
+def _check_side_files(layout: Layout) -> None:
+    """transformers never opens them, so anything in them but the head would be left out unseen."""
+    if strangers := layout.checkpoint.side_tensors - set(layout.head_tensors):
+        raise LoadError(
+            f"{layout.checkpoint} has tensors in a side file that are no part of its head: "
+            f"{name_some(strangers)}"
+        )
 
 
 def _named(name: str) -> type[Layout]:
@@ -42,8 +59,9 @@ def _named(name: str) -> type[Layout]:
 
 
 def _claiming(path: str) -> type[Layout] | None:
+    name = path.lower() if "/" in path else path  # The hub ignores case, but a folder Demo is not the demo.
     layouts = all_layouts().values()
-    return next((each for each in layouts if any(fnmatch(path, pattern) for pattern in each.paths)), None)
+    return next((each for each in layouts if any(fnmatchcase(name, one.lower()) for one in each.paths)), None)
 
 
 def _recognising(checkpoint: Checkpoint, or_language_model: bool) -> type[Layout]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
+from tokenizers.processors import TemplateProcessing
 from torch import Tensor
 from torch.nn.functional import linear
 from transformers import AutoModel, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
@@ -34,6 +35,7 @@ class Layout:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
+        self._adds_special_tokens = True
 
     @classmethod
     def locate(cls, path: str, revision: str | None) -> Checkpoint:
@@ -46,6 +48,27 @@ class Layout:
 
     def check(self) -> None:
         """Raises LoadError for whatever can be seen to be wrong before the weights are loaded."""
+
+    def choose_special_tokens(self, asked: bool | None) -> None:
+        """Turning them off alters the tokenizer, so that it holds for whichever kind writes the text."""
+        self._adds_special_tokens = self.trained_with_special_tokens if asked is None else asked
+        if self._adds_special_tokens:
+            return
+        if self.whole_classifier and not self.tokenizer.chat_template:
+            raise LoadError(f"add_special_tokens cannot be false: they frame the texts of {self.checkpoint}")
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if backend is not None and backend.num_special_tokens_to_add(False):
+            backend.post_processor = TemplateProcessing(single="$A")
+
+    @property
+    def trained_with_special_tokens(self) -> bool:
+        """Whether the recipe lets the tokenizer add its BOS and EOS, or takes the template's ids alone."""
+        return True
+
+    @property
+    def takes_only_text(self) -> bool:
+        """Whether the format that it was trained on is unknown, so that callers have to write it."""
+        return False
 
     @cached_property
     def config(self) -> PreTrainedConfig:
@@ -97,7 +120,11 @@ class Layout:
 
     def identity(self) -> dict[str, Any]:
         """All that the layout brings to a score, for the fingerprint."""
-        return {"layout": self.name, "files": self.checkpoint.digest}
+        return {
+            "layout": self.name,
+            "files": self.checkpoint.digest,
+            "add_special_tokens": self._adds_special_tokens,
+        }
 
     def load_model(self, **kwargs: Any) -> PreTrainedModel:
         folder, config = self.checkpoint.folder, copy.deepcopy(self.config)

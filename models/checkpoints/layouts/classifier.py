@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import torch
 import transformers
@@ -15,13 +16,16 @@ from transformers.models.auto.modeling_auto import (
 
 from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.layouts.base import HeadLayout, linear_head
-from rewardserve.models.checkpoints.pretrained import LEFTOVERS, load_strictly
+from rewardserve.models.checkpoints.lora import LoraCheckpoint
+from rewardserve.models.checkpoints.pretrained import load_strictly
+from rewardserve.models.checkpoints.skeleton import build_skeleton, unknown_tensors
 from rewardserve.models.checkpoints.tensors import name_some
 from rewardserve.models.engine.reads import Head, raw_states
 from rewardserve.models.errors import LoadError
 from rewardserve.models.text import TextEncoder, make_encoder
 
 _DECODER_HEAD = "score.weight"
+_TEMPLATE_IDS_ALONE = "*/skywork-reward-*-v0.2"
 _NO_LIMIT = 10**9  # Tokenizers with no limit state a huge one.
 
 
@@ -48,7 +52,7 @@ class Classifier(HeadLayout):
         if self._saved_config.model_type not in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES:
             return f"{self.checkpoint} is a {self._saved_config.model_type} model with no known reward head"
         missing = [name for name in self.head_tensors if name not in stored]
-        strangers = [name for name in stored if not self._understands(name)]
+        strangers = unknown_tensors(self.checkpoint, self._skeleton, self.head_tensors)
         faults = []
         if missing:
             faults.append(f"has no trained reward head: it lacks {name_some(missing)}")
@@ -82,6 +86,19 @@ class Classifier(HeadLayout):
             and not getattr(text, "use_bidirectional_attention", False)
         )
         return not (causal and self.head_tensors == [_DECODER_HEAD])
+
+    @property
+    def trained_with_special_tokens(self) -> bool:
+        return not fnmatchcase(self.checkpoint.path.lower(), _TEMPLATE_IDS_ALONE)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        if self.pad_id is not None or not isinstance(self.checkpoint, LoraCheckpoint):
+            return ()
+        return [
+            "Neither the adapter nor its base has a pad token, so the score is read at the very last token. "
+            "If training padded with EOS, it read before a final EOS: save its tokenizer beside the adapter."
+        ]
 
     @property
     def position_limit(self) -> int | None:
@@ -120,30 +137,13 @@ class Classifier(HeadLayout):
 
     @cached_property
     def _skeleton(self) -> PreTrainedModel:
-        """The classifier that transformers would build, with no memory behind its weights."""
-        config = copy.deepcopy(self._saved_config)
-        try:
-            with torch.device("meta"):
-                model = AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
-        except Exception as error:  # Each model class trips over a bad config in its own way.
-            raise LoadError(f"no model can be built from the config of {self.checkpoint}: {error}") from error
-        return cast(PreTrainedModel, model)
+        return build_skeleton(AutoModelForSequenceClassification, self._saved_config, self.checkpoint)
 
     @cached_property
     def _head_shapes(self) -> dict[str, torch.Size]:
         backbone = {id(weight) for weight in self._skeleton.base_model.parameters()}
         weights = self._skeleton.named_parameters()
         return {name: weight.shape for name, weight in weights if id(weight) not in backbone}
-
-    @cached_property
-    def _backbone_roots(self) -> set[str]:
-        """A backbone is saved under its prefix or, on its own, with none."""
-        parts = self._skeleton.base_model.state_dict()
-        return {self._skeleton.base_model_prefix, *(name.partition(".")[0] for name in parts)}
-
-    def _understands(self, name: str) -> bool:
-        in_backbone = name.partition(".")[0] in self._backbone_roots
-        return in_backbone or name in self._head_shapes or bool(LEFTOVERS.search(name))
 
 
 def explain_refusal(checkpoint: Checkpoint) -> str:

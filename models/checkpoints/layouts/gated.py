@@ -47,6 +47,10 @@ class GatedLayout(StackedHead):
         return 1
 
     @property
+    def trained_with_special_tokens(self) -> bool:
+        return False
+
+    @property
     def stack(self) -> Stack:
         return Stack(self.checkpoint, ["regression_layer"], biased=False)
 

@@ -45,6 +45,10 @@ class InternLm2(StackedHead):
     def stack(self) -> Stack:
         return Stack(self.checkpoint, ["v_head"], biased=False)
 
+    @property
+    def trained_with_special_tokens(self) -> bool:
+        return False
+
     @cached_property
     def config(self) -> PreTrainedConfig:
         saved = self.checkpoint.raw_config

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.layouts.base import Layout
-from rewardserve.models.checkpoints.pretrained import LEFTOVERS, load_strictly
+from rewardserve.models.checkpoints.pretrained import load_strictly
+from rewardserve.models.checkpoints.skeleton import build_skeleton, unknown_tensors
 from rewardserve.models.checkpoints.tensors import name_some
 from rewardserve.models.engine.adapters import attach
 from rewardserve.models.engine.reads import Head
@@ -42,14 +43,8 @@ class LanguageModel(Layout):
             return f"{self.checkpoint} is a {self.config.model_type} model, not a causal language model"
         if self._output_name is None:
             return f"{self.checkpoint} is not a language model: it lacks {self._output_layer}.weight"
-        parts = (*self._skeleton.state_dict(), *self._skeleton.base_model.state_dict())
-        roots = {self._skeleton.base_model_prefix, *(name.partition(".")[0] for name in parts)}
-        strangers = [
-            name
-            for name in self.checkpoint.tensors
-            if not (name.partition(".")[0] in roots or name in self.head_tensors or LEFTOVERS.search(name))
-        ]
-        if strangers:
+        heads = {*self.head_tensors, *self._skeleton.state_dict()}
+        if strangers := unknown_tensors(self.checkpoint, self._skeleton, heads):
             return f"{self.checkpoint} has tensors that were not understood: {name_some(strangers)}"
         return None
 
@@ -76,7 +71,8 @@ class LanguageModel(Layout):
         """Gives the logits of these tokens alone, in float32."""
         rows, bias = list(token_ids), self.output_bias(device)
         self.finish_logits(torch.zeros(1))  # An unknown scaling should stop the start.
-        weight, bias = self.output_weight("cpu")[rows].to(device), None if bias is None else bias[rows]
+        weight = self.checkpoint.head_tensor(str(self._output_name), device, rows)
+        bias = None if bias is None else bias[rows]
         return lambda states, next_ids: self.finish_logits(linear(states, weight, bias))
 
     def token_id(self, token: str | int) -> int:
@@ -112,13 +108,7 @@ class LanguageModel(Layout):
 
     @cached_property
     def _skeleton(self) -> PreTrainedModel:
-        """The model that transformers would build, with no memory behind its weights."""
-        try:
-            with torch.device("meta"):
-                model = AutoModelForCausalLM.from_config(copy.deepcopy(self.config), trust_remote_code=False)
-        except Exception as error:  # Each model class trips over a bad config in its own way.
-            raise LoadError(f"no model can be built from the config of {self.checkpoint}: {error}") from error
-        return cast(PreTrainedModel, model)
+        return build_skeleton(AutoModelForCausalLM, self.config, self.checkpoint)
 
     @cached_property
     def _output_layer(self) -> str:

@@ -9,7 +9,7 @@ from rewardserve.models.checkpoints.stacked import Stack
 from rewardserve.models.text import TextEncoder
 from rewardserve.models.text.layouts.default_system import DefaultSystemLayout
 
-_MATH_SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}."
+QWEN_MATH_SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}."
 
 
 class MlpScore(StackedHead):
@@ -23,6 +23,12 @@ class MlpScore(StackedHead):
     @property
     def stack(self) -> Stack:
         return Stack(self.checkpoint, ["score.0", "score.2"], biased=True)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        if "Qwen2ForRewardModel" not in (self.checkpoint.raw_config.get("architectures") or ()):
+            return ()
+        return ["No system prompt is added. For a copy of Qwen2.5-Math-RM, set layout to qwen-math-rm."]
 
     def read_position(self, token_ids: Sequence[int]) -> int:
         return last_unpadded(token_ids, self.pad_id)
@@ -38,5 +44,13 @@ class QwenMathRm(MlpScore):
     def recognises(cls, checkpoint: Checkpoint) -> bool:
         return False
 
+    @property
+    def trained_with_special_tokens(self) -> bool:
+        return False
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return ()
+
     def make_encoder(self, max_length: int) -> TextEncoder:
-        return self.encoder_for(DefaultSystemLayout, max_length, _MATH_SYSTEM)
+        return self.encoder_for(DefaultSystemLayout, max_length, QWEN_MATH_SYSTEM)

@@ -23,6 +23,10 @@ class Nemotron(LanguageModel, HeadLayout):
     def labels(self) -> Sequence[str]:
         return ["reward"]
 
+    @property
+    def trained_with_special_tokens(self) -> bool:
+        return False
+
     def max_length(self, asked: int | None = None) -> int:
         return super().max_length(asked or min(super().max_length(), _TRAINED_LENGTH))
 

@@ -29,6 +29,10 @@ class OpenRlhf(StackedHead):
         return Stack(self.checkpoint, [_head_name(self.checkpoint)], biased=False)
 
     @property
+    def trained_with_special_tokens(self) -> bool:
+        return False
+
+    @property
     def notes(self) -> Sequence[str]:
         mean, std = (self.checkpoint.raw_config.get(key) for key in ("mean", "std"))
         if mean is None or std is None:

@@ -1,11 +1,11 @@
 """Qwen2.5-Math-PRM: a head of two layers, read at a control token after each step."""
 
 from rewardserve.models.checkpoints.checkpoint import Checkpoint
+from rewardserve.models.checkpoints.layouts.mlp_score import QWEN_MATH_SYSTEM
 from rewardserve.models.checkpoints.layouts.stepwise import StepHeadLayout
 from rewardserve.models.text.layouts.marked_steps import MarkedStepsLayout
 
 _MARKER = "<extra_0>"
-_SYSTEM = r"Please reason step by step, and put your final answer within \boxed{}."
 
 
 class QwenPrm(StepHeadLayout):
@@ -20,4 +20,4 @@ class QwenPrm(StepHeadLayout):
         return "score.0.weight" in checkpoint.tensors and last is not None and last.shape[:1] == (2,)
 
     def steps_layout(self, separator: str) -> MarkedStepsLayout:
-        return MarkedStepsLayout(self.tokenizer, _MARKER, _SYSTEM)
+        return MarkedStepsLayout(self.tokenizer, _MARKER, QWEN_MATH_SYSTEM)

@@ -19,7 +19,11 @@ class RegressionHead(StackedHead):
         return Stack(self.checkpoint, ["regression_head"], biased=False)
 
     @property
+    def takes_only_text(self) -> bool:
+        return not self.tokenizer.chat_template
+
+    @property
     def notes(self) -> Sequence[str]:
-        if self.tokenizer.chat_template:
+        if not self.takes_only_text:
             return ()
         return ["It ships no chat template. Write each input as its model card does, and send it as text."]

@@ -16,7 +16,8 @@ class TrlPrm(StepHeadLayout):
         bias = checkpoint.tensors.get("score.bias")
         classes = checkpoint.raw_config.get("architectures") or ()
         by_token = any(name.endswith("ForTokenClassification") for name in classes)
-        return by_token and bias is not None and bias.shape == (2,)
+        two_labels = bias is not None and bias.shape == (2,)
+        return two_labels and (by_token or checkpoint.adapter_task == "TOKEN_CLS")
 
     def steps_layout(self, separator: str) -> SeparatedStepsLayout:
         return SeparatedStepsLayout(self.tokenizer, separator)

@@ -20,6 +20,8 @@ class Written:
     warnings: tuple[str, ...] = ()
     marks: tuple[int, ...] = ()
     """Where the tokens end at which steps are judged, as offsets from `response_start`."""
+    response_skipped: int = 0
+    """How many of the response's first characters the prompt had written already."""
 
 
 class Layout(ABC):
@@ -46,6 +48,10 @@ class Layout(ABC):
         """Take text that is already templated."""
         return Written(self._wrapped(Written(self._vocabulary.trusted(text), 0)).draft, 0)
 
+    def added_tokens(self) -> list[str]:
+        """The tokenizer's BOS and EOS, where the chat template omits them and this layout adds them."""
+        return []
+
     def may_cut_response(self, pair: Pair) -> bool:
         return True
 
@@ -58,12 +64,15 @@ class Layout(ABC):
     def _wrapped(self, written: Written) -> Written:
         """Add the BOS and EOS that the tokenizer would add, each unless it is there already."""
         draft = written.draft
-        opening = Draft() if _holds(draft, self._opening, 0) else self._opening
-        closing = Draft() if ends_with(draft, self._closing) else self._closing
+        opening, closing = self._missing(draft)
         if not opening.text and not closing.text:
             return written
         whole = Draft.join([opening, draft, closing], apart=True)
         return replace(written, draft=whole, response_start=len(opening.text) + written.response_start)
+
+    def _missing(self, draft: Draft) -> tuple[Draft, Draft]:
+        opening = Draft() if _holds(draft, self._opening, 0) else self._opening
+        return opening, Draft() if ends_with(draft, self._closing) else self._closing
 
 
 def ends_with(draft: Draft, tokens: Draft) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+from rewardserve.models.errors import ItemError
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Message, Pair
 from rewardserve.models.text import reasoning
@@ -56,6 +57,14 @@ class ChatLayout(Layout):
 
     def identity(self) -> dict[str, Any]:
         return self._identity
+
+    def added_tokens(self) -> list[str]:
+        try:
+            bare = self._template.render([{"role": role, "content": "a"} for role in ("user", "assistant")])
+        except ItemError:
+            return []
+        still_missing = self._missing(self._wrapped(Written(bare, 0)).draft)
+        return [one.text for one in self._missing(bare) if one.text and one not in still_missing]
 
     def _render(
         self, messages: Sequence[Message], pair: Pair, trust: bool, verbatim: Collection[int] = ()

@@ -16,9 +16,13 @@ class DefaultSystemLayout(ChatLayout):
         self._system = system
 
     def write(self, pair: Pair, options: Options) -> Written:
-        if pair.prompt[0]["role"] not in ("system", "developer"):
-            pair = replace(pair, prompt=({"role": "system", "content": self._system}, *pair.prompt))
-        return super().write(pair, options)
+        return super().write(with_default_system(pair, self._system), options)
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "system": self._system}
+
+
+def with_default_system(pair: Pair, system: str) -> Pair:
+    if pair.prompt[0]["role"] in ("system", "developer"):
+        return pair
+    return replace(pair, prompt=({"role": "system", "content": system}, *pair.prompt))

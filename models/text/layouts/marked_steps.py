@@ -9,6 +9,7 @@ from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
 from rewardserve.models.text.draft import Draft
 from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.layouts.default_system import with_default_system
 from rewardserve.models.text.layouts.stepwise import ChatStepsLayout, marks_after
 from rewardserve.models.text.template import nonce
 
@@ -27,11 +28,9 @@ class MarkedStepsLayout(ChatStepsLayout):
         return {**self._chat.identity(), **own}
 
     def _write_steps(self, pair: Pair, steps: Sequence[str], options: Options) -> Written:
-        prompt, slot = pair.prompt, nonce()
-        if prompt[0]["role"] not in ("system", "developer"):
-            prompt = ({"role": "system", "content": self._system}, *prompt)
+        pair, slot = with_default_system(pair, self._system), nonce()
         answer = {"role": "assistant", "content": slot}
-        frame = self._chat.write(replace(pair, prompt=prompt, response=(answer,)), options)
+        frame = self._chat.write(replace(pair, response=(answer,)), options)
         before, after = self._around(frame, slot, 1)
         closed = [Draft.join([self._content(step, options), self._marker]) for step in steps]
         return Written(

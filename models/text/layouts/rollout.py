@@ -40,11 +40,15 @@ class RolloutLayout(Layout):
             written = self._left_open(pair, options)
             if len(pair.response) == 1:
                 return written
+            written = replace(written, response_skipped=0)
         prompt = self._awaiting_reply(replace(pair, response=()), options).draft.text
         if written.draft.text.startswith(prompt):
             return replace(written, response_start=len(prompt))
         # The template writes the prompt differently once it is answered.
         return replace(written, response_start=self._whole.write(pair, options).response_start)
+
+    def added_tokens(self) -> list[str]:
+        return (self._whole if self._closes else self._prompting or self._whole).added_tokens()
 
     def may_cut_response(self, pair: Pair) -> bool:
         return not (self._closes and pair.steps)
@@ -62,8 +66,10 @@ class RolloutLayout(Layout):
         if last["role"] != "assistant":
             return self._awaiting_reply(pair, options)
         head = self._awaiting_reply(replace(pair, response=pair.response[:-1]), options)
-        content = self._content(reasoning.inlined(last)["content"], options)
-        return Written(Draft.join([head.draft, content]), len(head.draft.text), head.warnings)
+        content: str = reasoning.inlined(last)["content"]
+        skipped = reasoning.repeated_opening(head.draft.text, content) if self._prompting else 0
+        draft = Draft.join([head.draft, self._content(content[skipped:], options)])
+        return Written(draft, len(head.draft.text), head.warnings, response_skipped=skipped)
 
     def _awaiting_reply(self, pair: Pair, options: Options) -> Written:
         """The conversation, up to where the assistant would write its next message."""

@@ -52,6 +52,9 @@ class ChatStepsLayout(StepsLayout):
         super().__init__(Vocabulary(tokenizer, "".join(sources.values()) + own_controls))
         self._chat = ChatLayout(self._vocabulary, tokenizer, sources)
 
+    def added_tokens(self) -> list[str]:
+        return self._chat.added_tokens()
+
     def _around(self, written: Written, slot: str, count: int) -> list[Draft]:
         """The stretches before, between and after the slots, which a template was given as content."""
         stretches = written.draft.text.split(slot)

@@ -106,6 +106,20 @@ def test_a_cached_model_starts_while_the_hub_is_down(hub, monkeypatch, how):
         prepared("acme/other")
 
 
+def test_a_cached_adapter_is_not_fetched_from_a_hub_that_is_down(hub, monkeypatch):
+    (hub.commits[FIRST] / "config.json").rename(hub.commits[FIRST] / "adapter_config.json")
+    folder = hub_module.download("acme/tiny", None)
+    offline, fetch = [], HfApi.snapshot_download
+
+    def watched(*arguments, **options):
+        offline.append(options["local_files_only"])
+        return fetch(*arguments, **options)
+
+    monkeypatch.setattr(HfApi, "snapshot_download", watched)
+    hub.down = "failing"
+    assert (hub_module.download("acme/tiny", None), offline) == (folder, [True])
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

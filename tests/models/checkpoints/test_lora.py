@@ -5,7 +5,11 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from torch import nn
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoModelForTokenClassification,
+)
 
 from rewardserve.models import LoadError, load
 from rewardserve.models.checkpoints.layouts import open_layout
@@ -96,6 +100,28 @@ def test_what_trls_reward_trainer_saves_scores_as_it_did_in_training(tmp_path):
     expected = peft_scores(trainer.model.eval(), chat_ids(base))
     with load(tmp_path / "adapter", dtype="float32") as model:
         assert model.score(PAIRS).scores == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("pad", ["<|eot_id|>", None])
+def test_a_pad_that_no_config_gives_is_that_of_the_bases_tokenizer(tmp_path, pad):
+    tokenizer = chat_tokenizer("llama3", pad_token=pad)
+    base = save_language_model(tmp_path / "base", tokenizer=tokenizer, pad_token_id=None)
+    tuned = save_adapter(tmp_path / "adapter", base)
+    tuned.config.pad_token_id = tokenizer.pad_token_id
+    with load(tmp_path / "adapter") as model:
+        assert model.score(PAIRS).scores == pytest.approx(peft_scores(tuned, chat_ids(base)), abs=1e-4)
+        assert ("very last token" in "".join(model.describe()["notes"])) == (pad is None)
+
+
+def test_a_token_classifiers_adapter_is_a_process_model(tmp_path, base):
+    torch.manual_seed(0)
+    config = LoraConfig(task_type="TOKEN_CLS", init_lora_weights=False)
+    tuned = get_peft_model(AutoModelForTokenClassification.from_pretrained(base, num_labels=2), config).eval()
+    tuned.save_pretrained(tmp_path)
+    ids = [token for text in ("why", "it is", "\n") for token in chat_tokenizer().encode(text)]
+    expected = tuned(torch.tensor([ids])).logits[0, -1].softmax(0)[1].item()
+    with load(tmp_path) as model:
+        assert model.score([("why", "it is")]).scores == pytest.approx([expected], abs=1e-4)
 
 
 def test_a_language_models_adapter_needs_a_value_head_beside_it(tmp_path, base):

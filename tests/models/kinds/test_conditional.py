@@ -58,6 +58,9 @@ def test_the_context_is_never_lost(model):
         model.score([{"text": "a", "context": "a poet"}])
     with pytest.raises(ScoringError, match="would cut the context off"):
         model.score([{**PAIR, "prompt": "word " * 99, "context": "a poet"}], truncation="prompt_start")
+    echoed = {"prompt": "word " * 99, "response": "For a poet.", "context": "a poet"}
+    with pytest.raises(ScoringError, match="would cut the context off"):
+        model.score([echoed], truncation="prompt_start")
     cut = model.score([{**PAIR, "response": "word " * 99, "context": "a poet"}], truncation="response_end")
     assert cut.details[0]["tokens"] == 64
 
@@ -72,6 +75,7 @@ def test_with_no_chat_template_the_context_opens_the_prompt(tmp_path):
     ("settings", "message"),
     [
         ({"profiles": {"child": {"simpel": 1}}}, r"profiles\.child: .*did you mean 'simple'"),
+        ({"profiles": PROFILES, "defaults": {"weights": {"deep": 1}}}, "over every profile"),
         ({"profiles": ["child"]}, "profiles must be names"),
         ({"context_template": "For you"}, "holds {context}"),
         ({"context_role": "assistant"}, "system or user"),

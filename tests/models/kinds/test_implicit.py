@@ -10,7 +10,7 @@ from rewardserve.models.loading import build, prepare
 from rewardserve.models.settings import ModelSettings
 from tests.support.checkpoints import save_classifier, save_language_model
 from tests.support.encoding import chat, stock_ids, stock_text
-from tests.support.tokenizers import chat_tokenizer, pair_tokenizer
+from tests.support.tokenizers import CHATML, chat_tokenizer, pair_tokenizer
 
 PROMPT = "why is the sky blue"
 
@@ -63,6 +63,16 @@ def test_an_unfinished_response_is_not_closed(folders, model):
     pairs = [{"prompt": PROMPT, "response": response, "finished": False} for response in ("it is", "")]
     expected = 0.25 * float(log_ratios(*folders, ids)[-2:].sum())
     assert model.score(pairs).scores == pytest.approx([expected, 0], abs=1e-4)
+
+
+def test_a_think_tag_that_the_prompt_wrote_is_no_part_of_the_response(tmp_path):
+    template = CHATML.replace(r"assistant\n'", r"assistant\n<think>\n'")
+    tokenizer = chat_tokenizer("qwen3", chat_template=template)
+    tuned, reference = save_both(tmp_path, tokenizer=tokenizer)
+    ids = stock_ids(tokenizer, chat(PROMPT), add_generation_prompt=True) + tokenizer.encode("it is")
+    with load(tuned, kind="implicit", reference_model=reference, beta=1) as model:
+        scores = model.score([{"prompt": PROMPT, "response": "<think>\nit is", "finished": False}]).scores
+    assert scores == pytest.approx([float(log_ratios(tuned, reference, ids)[-2:].sum())], abs=1e-4)
 
 
 def test_steps_share_out_the_reward(folders, model):
@@ -158,6 +168,7 @@ def test_what_cannot_be_scored_is_refused(model, pair, options, message):
 def test_an_unusable_reference_stops_the_start(folders, tmp_path):
     for settings, message in [
         ({}, "needs the setting reference_model"),
+        ({"reference_model": shutil.copytree(folders[0], tmp_path / "same")}, "every reward would be 0"),
         ({"reference_model": folders[1], "beta": 0}, "beta must be"),
         ({"reference_model": folders[1], "reference_digest": "0"}, "do not have the reference_digest"),
         ({"reference_model": tmp_path / "absent"}, "reference_model: there is no folder"),

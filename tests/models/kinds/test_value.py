@@ -49,6 +49,34 @@ def test_each_token_of_the_response_has_a_value_on_request(folder, model):
     assert (empty["token_values"], empty["token_offsets"]) == ([], [])
 
 
+def test_a_think_block_that_the_prompt_opens_is_opened_once(tmp_path):
+    template = CHATML.replace(r"assistant\n'", r"assistant\n<think>\n'")
+    folder = save_classifier(tmp_path, tokenizer=chat_tokenizer("qwen3", chat_template=template))
+    responses = ["<think>\nit is", "it is", [turn("assistant", "ok", reasoning_content="it is")]]
+    pairs, text = [(PROMPT, response) for response in responses], f"{OPENING}<think>\nit is"
+    with load(folder, kind="value") as model:
+        assert [each.text for each in model.render(pairs).inputs] == [text, text, f"{text}\n</think>\n\nok"]
+        details = model.score(pairs[:2], per_token=True).details
+    for response, each in zip(responses, details, strict=False):
+        assert [response[start:end] for start, end in each["token_offsets"]] == ["it", " is"]
+        assert each["token_values"] == pytest.approx(plain_values(folder, text)[-2:, 0].tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("response", "reasoning", "warned"),
+    [
+        ("<think>a</think>ok", "template", False),
+        ("<think>a</think>ok", "strip", True),
+        ([turn("assistant", "ok", reasoning_content="a")], "template", True),
+        ([turn("assistant", "ok", reasoning_content="a")], "strip", False),
+        ([turn("assistant", "a"), turn("user", "b"), turn("assistant", "ok")], "template", True),
+    ],
+)
+def test_offsets_in_rewritten_text_earn_a_warning(model, response, reasoning, warned):
+    [details] = model.score([(PROMPT, response)], per_token=True, reasoning=reasoning).details
+    assert any("token_offsets" in warning for warning in details["warnings"]) == warned
+
+
 def test_continuing_a_response_computes_only_what_was_added(model):
     before = model.score([(PROMPT, "0123456789")]).usage
     after = model.score([(PROMPT, "0123456789 and the sky")]).usage

@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import AutoModelForCausalLM
 
-from rewardserve.models import LoadError, load
+from rewardserve.models import LoadError, ScoringError, load
 from rewardserve.models.checkpoints.layouts import all_layouts, open_layout
 from tests.support.checkpoints import edit_weights, save_classifier, save_language_model
 from tests.support.encoding import chat, turn
@@ -63,6 +63,53 @@ def test_a_head_is_found_however_it_is_stored(tmp_path, storage):
     assert_scores(tmp_path, "value-head", expected)
 
 
+@pytest.mark.parametrize("first", ["model.safetensors", "old_head.bin"])
+def test_a_head_that_is_stored_twice_must_be_the_same(tmp_path, first):
+    head = named("v_head.summary", linear())
+    save_with_head(tmp_path, head if first == "model.safetensors" else {})
+    if first == "old_head.bin":
+        torch.save(head, tmp_path / first)
+    save_file(head, tmp_path / "value_head.safetensors")
+    assert open_layout(str(tmp_path)).name == "value-head"
+    save_file({**head, "v_head.summary.bias": torch.ones(1)}, tmp_path / "value_head.safetensors")
+    with pytest.raises(
+        LoadError, match=f"different values for v_head.summary.bias in {first} and value_head"
+    ):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("extra", ["model.layers.0.extra.weight", "pooler.dense.weight"])
+def test_a_side_file_may_hold_only_the_head(tmp_path, extra):
+    save_with_head(tmp_path, {})
+    save_file({**named("v_head.summary", linear()), extra: torch.ones(1)}, tmp_path / "head.safetensors")
+    with pytest.raises(LoadError, match=f"no part of its head: {extra}"):
+        load(tmp_path)
+
+
+def test_a_regression_head_with_no_template_takes_only_text(tmp_path):
+    head, tokenizer = linear(bias=False), chat_tokenizer("llama3", chat_template=None)
+    backbone = save_with_head(tmp_path, named("regression_head", head), tokenizer=tokenizer)
+    text = "Human: why\nAssistant: no"
+    with load(tmp_path) as model:
+        expected = last_scores(backbone, head, [tokenizer.encode(text)])
+        assert model.score([{"text": text}]).scores == pytest.approx(expected, abs=1e-4)
+        with pytest.raises(ScoringError, match="no chat template"):
+            model.score(PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("head", "architecture", "other"),
+    [
+        (named("score", mlp(WIDTH, WIDTH, 1)), "Qwen2ForRewardModel", "qwen-math-rm"),
+        (named("v_head.summary", linear()), "Qwen2ForCausalLM", "skywork-o1-prm"),
+    ],
+)
+def test_a_possible_copy_of_a_named_family_gets_a_note(tmp_path, head, architecture, other):
+    save_with_head(tmp_path, head, "qwen2", architectures=[architecture])
+    assert f"set layout to {other}" in open_layout(str(tmp_path)).notes[0]
+    assert not open_layout(str(tmp_path), name=other).notes
+
+
 def test_qwen_math_rm_gets_its_system_prompt_and_look_alikes_do_not(tmp_path):
     head = mlp(WIDTH, WIDTH, 1)
     backbone = save_with_head(tmp_path, named("score", head), "qwen2", architectures=["Qwen2ForRewardModel"])
@@ -117,6 +164,7 @@ def test_nemotron_gives_the_logit_of_token_zero_only_when_chosen(tmp_path):
     ("name", "layout"),
     [
         ("Qwen/Qwen2.5-Math-RM-72B", "qwen-math-rm"),
+        ("qwen/qwen2.5-math-rm-72b", "qwen-math-rm"),
         ("nvidia/Llama-3.1-Nemotron-70B-Reward-HF", "nemotron"),
         ("nvidia/Llama-3.3-Nemotron-70B-Reward-Multilingual", "nemotron"),
     ],
