@@ -109,15 +109,20 @@ def _parse_one(entry: object, place: str) -> Transform:
     return parse_record(_BY_NAME[name], {} if settings is None else settings, f"{place}.{name}")
 
 
-def response_characters(pair: Pair) -> int:
+def response_texts(pair: Pair) -> list[str]:
     """All that the assistant wrote in the response: content, reasoning and tool calls."""
-    return sum(
-        len(message["content"])
-        + len(message.get("reasoning_content", ""))
-        + sum(len(json.dumps(call["function"], ensure_ascii=False)) for call in message.get("tool_calls", ()))
-        for message in pair.response
-        if message["role"] == "assistant"
-    )
+    texts = []
+    for message in pair.response:
+        if message["role"] == "assistant":
+            texts += [message["content"], message.get("reasoning_content", "")]
+            texts += [
+                json.dumps(one["function"], ensure_ascii=False) for one in message.get("tool_calls", ())
+            ]
+    return texts
+
+
+def response_characters(pair: Pair) -> int:
+    return sum(map(len, response_texts(pair)))
 
 
 def sigmoid(value: float) -> float:

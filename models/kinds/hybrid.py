@@ -30,8 +30,11 @@ class Gate:
         if self.min is not None and self.max is not None and self.min > self.max:
             raise LoadError(f"no score can pass a min of {self.min} and a max of {self.max}")
 
-    def passes(self, score: float) -> bool:
-        return (self.min is None or score >= self.min) and (self.max is None or score <= self.max)
+    def passes(self, reward: Reward) -> bool:
+        """A check that ran out of time has cleared nothing, whatever its score."""
+        score = reward.score
+        within = (self.min is None or score >= self.min) and (self.max is None or score <= self.max)
+        return within and not _timed_out(reward.details)
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ class Hybrid(Composite[HybridSettings, HybridPlan]):
         failed = [
             (float(each.bounds.reward), each.label)
             for each in self.own.parsed
-            if each.bounds and each.label in rewards and not each.bounds.passes(rewards[each.label].score)
+            if each.bounds and each.label in rewards and not each.bounds.passes(rewards[each.label])
         ]
         return min(failed, default=None)
 
@@ -184,6 +187,11 @@ class Hybrid(Composite[HybridSettings, HybridPlan]):
     @cached_property
     def _tasks(self) -> list[str]:
         return sorted({task for component in self.own.parsed for task in component.tasks})
+
+
+def _timed_out(details: Mapping[str, Any]) -> bool:
+    members = details.get("member_details", {}).values()
+    return details.get("outcome") == "timeout" or any(map(_timed_out, members))
 
 
 def _are_names(tasks: object) -> bool:

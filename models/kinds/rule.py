@@ -9,7 +9,7 @@ from typing import Any
 
 from rewardserve.models.call import Call
 from rewardserve.models.checkpoints.digests import digest_of
-from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.errors import ItemError, LoadError, ModelFault
 from rewardserve.models.keys import unknown_keys
 from rewardserve.models.kinds.base import Kind, Reward
 from rewardserve.models.options import Options
@@ -108,8 +108,10 @@ class RuleKind(Kind[Rule, RulePlan]):
         self._pool.close()
         super().close()
 
-    def _reward(self, verdict: Verdict, plan: RulePlan) -> Reward:
+    def _reward(self, verdict: Verdict, plan: RulePlan) -> Reward | ModelFault:
+        if verdict.outcome == "timeout" and self.own.fail_reward is None:
+            return ModelFault("rule_timeout", f"{verdict.reason}; set fail_reward to give that a score")
         found = {key: value for key, value in asdict(verdict).items() if value is not None}
-        fixed = self.own.pass_reward if verdict.outcome == "passed" else self.own.fail_reward
+        fixed = self.own.pass_reward if verdict.outcome == "passed" else self.own.fail_reward or 0
         score = float(found.pop("score", fixed))
         return Reward(score, score, {**plan.details(), **found})

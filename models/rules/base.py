@@ -2,9 +2,7 @@
 
 import hashlib
 import inspect
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -14,6 +12,8 @@ from typing import Any, ClassVar, Literal
 
 from rewardserve.models.discovery import named_subclasses
 from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.keys import check_numbers, require, require_count
+from rewardserve.models.options import is_finite_number
 from rewardserve.models.pairs import Pair
 
 Outcome = Literal["passed", "wrong", "unreadable", "timeout", "scored"]
@@ -54,18 +54,20 @@ class Rule(ABC):
     """It enforces `timeout` itself, so a worker that overruns is at fault and the response is not."""
 
     pass_reward: float = 1.0
-    fail_reward: float = 0.0
+    fail_reward: float | None = 0.0
+    """With None, a wrong answer earns 0 and a timeout is an error."""
     timeout: float = 5.0
     """Seconds for one response."""
     workers: int | None = None
     """The most processes. By default, one a core up to eight."""
 
     def __post_init__(self) -> None:
-        for name in ("pass_reward", "fail_reward"):
-            self.require(name, is_number(getattr(self, name)), "a finite number")
-        self.require("timeout", is_number(self.timeout) and 0 < self.timeout <= 86400, "0 to 86400 seconds")
+        require(self, "pass_reward", is_finite_number(self.pass_reward), "a finite number")
+        check_numbers(self, "fail_reward")
+        in_range = is_finite_number(self.timeout) and 0 < self.timeout <= 86400
+        require(self, "timeout", in_range, "0 to 86400 seconds")
         if self.workers is not None:
-            self.require_counts("workers")
+            require_count(self, "workers")
 
     def extras(self, pair: Pair) -> dict[str, Any]:
         """What `check` needs of the pair besides its response and reference, as JSON."""
@@ -82,22 +84,6 @@ class Rule(ABC):
     @abstractmethod
     def check(self, case: Case, expected: Any) -> Verdict:
         """An exception from here is an error for that item, never a failing reward."""
-
-    def require(self, name: str, holds: bool, expected: str) -> None:
-        if not holds:
-            raise LoadError(f"{name} must be {expected}, not {getattr(self, name)!r:.100}")
-
-    def require_counts(self, *names: str) -> None:
-        for name in names:
-            value = getattr(self, name)
-            self.require(name, type(value) is int and value > 0, "a whole number of at least 1")
-
-    def require_flags(self, *names: str) -> None:
-        for name in names:
-            self.require(name, isinstance(getattr(self, name), bool), "true or false")
-
-    def require_choice(self, name: str, choices: Collection[str]) -> None:
-        self.require(name, getattr(self, name) in tuple(choices), f"one of {', '.join(choices)}")
 
     def installed_version(self, distribution: str, extra: str) -> str:
         try:
@@ -122,10 +108,6 @@ def all_rules() -> dict[str, type[Rule]]:
 
 def decided(passed: bool, answer: str | None = None) -> Verdict:
     return Verdict("passed" if passed else "wrong", answer)
-
-
-def is_number(value: object) -> bool:
-    return type(value) is int or (isinstance(value, float) and math.isfinite(value))
 
 
 def described(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rewardserve.models.keys import require, require_choice
 from rewardserve.models.rules.answers import stated_answer
 from rewardserve.models.rules.base import Case, Rule, Verdict, decided
 
@@ -16,8 +17,8 @@ class ExactRule(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_choice("read", ("response", "final_answer"))
-        self.require_flags("ignore_case")
+        require_choice(self, "read", ("response", "final_answer"))
+        require(self, "ignore_case", isinstance(self.ignore_case, bool), "true or false")
 
     def read_reference(self, reference: Any) -> set[str]:
         accepted = reference if isinstance(reference, list) else [reference]

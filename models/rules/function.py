@@ -11,8 +11,10 @@ from operator import attrgetter
 from typing import Any, cast
 
 from rewardserve.models.errors import LoadError
+from rewardserve.models.keys import require
+from rewardserve.models.options import is_finite_number
 from rewardserve.models.pairs import Pair
-from rewardserve.models.rules.base import Case, Rule, Verdict, decided, described, is_number, source_digest
+from rewardserve.models.rules.base import Case, Rule, Verdict, decided, described, source_digest
 
 _PAIR_FIELDS = ("task", "principle", "context", "finished", "metadata")
 _ARGUMENTS = ("response", "reference", "prompt", "messages", *_PAIR_FIELDS)
@@ -25,11 +27,13 @@ class FunctionRule(Rule):
     reads_fields = ("reference", *_PAIR_FIELDS)
 
     function: str = ""
+    fail_reward: float | None = None
+    """The function has a scale of its own, on which 0 may be the best reward."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         is_path = isinstance(self.function, str) and bool(re.fullmatch(r"\w[\w.]*:[\w.]+", self.function))
-        self.require("function", is_path, "an import path such as my_package.rewards:score")
+        require(self, "function", is_path, "an import path such as my_package.rewards:score")
 
     def extras(self, pair: Pair) -> dict[str, Any]:
         asked = [message["content"] for message in pair.prompt if message["role"] == "user"]
@@ -68,7 +72,7 @@ class FunctionRule(Rule):
             result = result.item()
         if isinstance(result, bool):
             return decided(result)
-        if not is_number(result):
+        if not is_finite_number(result):
             raise TypeError(f"{self.function} must return a bool or a finite number, not {result!r:.100}")
         return Verdict("scored", score=float(result))
 

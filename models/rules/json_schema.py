@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from rewardserve.models.errors import LoadError
+from rewardserve.models.keys import require
 from rewardserve.models.rules.base import Case, Rule, Verdict, described
 from rewardserve.models.rules.fences import fenced_blocks
 
@@ -21,8 +22,8 @@ class JsonSchemaRule(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("schema", isinstance(self.schema, dict | None), "keys and values")
-        self.require_flags("allow_fence")
+        require(self, "schema", isinstance(self.schema, dict | None), "keys and values")
+        require(self, "allow_fence", isinstance(self.allow_fence, bool), "true or false")
 
     def start(self) -> dict[str, Any]:
         version = self.installed_version("jsonschema", "schema")

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rewardserve.models.errors import LoadError
+from rewardserve.models.keys import require_choice
+from rewardserve.models.pairs import Pair
 from rewardserve.models.rules.base import Case, Rule, Verdict
+from rewardserve.models.transforms import response_texts
 
 _BOUNDS = "at_least, at_most or both, as whole numbers in that order of size"
 
@@ -22,9 +25,12 @@ class LengthRule(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_choice("unit", ("characters", "words"))
+        require_choice(self, "unit", ("characters", "words"))
         if self._own_bounds and not _are_bounds(self._own_bounds):
             raise LoadError(f"the length rule takes {_BOUNDS}, not {self._own_bounds}")
+
+    def extras(self, pair: Pair) -> dict[str, Any]:
+        return {"texts": response_texts(pair)}
 
     def read_reference(self, reference: Any) -> dict[str, int]:
         bounds = self._own_bounds or (reference if isinstance(reference, dict) else {"at_most": reference})
@@ -33,7 +39,7 @@ class LengthRule(Rule):
         return bounds
 
     def check(self, case: Case, expected: dict[str, int]) -> Verdict:
-        length = len(case.response.split() if self.unit == "words" else case.response)
+        length = sum(len(text.split() if self.unit == "words" else text) for text in case.extras["texts"])
         within = expected.get("at_least", 0) <= length <= expected.get("at_most", math.inf)
         return Verdict("passed" if within else "wrong", reason=f"{length} {self.unit}")
 

@@ -1,6 +1,7 @@
 """Whether the final answer equals the reference mathematically, as math-verify judges it."""
 
 import logging
+import math
 import re
 import resource
 from contextlib import suppress
@@ -8,11 +9,14 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from rewardserve.models.options import is_finite_number
 from rewardserve.models.rules.answers import bare_value, final_expression, is_prose, stated_answer
-from rewardserve.models.rules.base import Case, Rule, Verdict, decided, described, is_number
+from rewardserve.models.rules.base import Case, Rule, Verdict, decided, described
 
 _MEMORY_BYTES = 2 << 30
 """An answer as short as `2^{10^{11}}` asks for gigabytes."""
+_DECIMAL_PLACES = 6
+_LEAST_FIGURES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +34,8 @@ class MathRule(Rule):
 
     def read_reference(self, reference: Any) -> Any:
         expected = "a number or a LaTeX expression"
-        written = format(Decimal(repr(reference)), "f") if is_number(reference) else reference
+        is_number = type(reference) is int or is_finite_number(reference)  # An int may outgrow any float.
+        written = format(Decimal(repr(reference)), "f") if is_number else reference
         if not isinstance(written, str):
             raise self.bad_reference(reference, expected)
         written = bare_value(stated_answer(written) or written)
@@ -52,14 +57,35 @@ class MathRule(Rule):
         try:
             if not (parsed := _parse(answer)):
                 return Verdict("unreadable", answer, "the final answer is not an expression")
+            places = _decimal_places([*expected, *parsed])
             same = verify(
-                expected, parsed, allow_set_relation_comp=True, timeout_seconds=None, raise_on_error=True
+                expected,
+                parsed,
+                float_rounding=places,
+                numeric_precision=places + 9,
+                allow_set_relation_comp=True,
+                timeout_seconds=None,
+                raise_on_error=True,
             )
         except ImportError:
             raise
         except Exception as error:  # sympy raises errors of every type on expressions that make no sense.
             return Verdict("unreadable", answer, described(error))
         return decided(same, answer)
+
+
+def _decimal_places(expressions: list[Any]) -> int:
+    """Enough that no small number is rounded to nothing."""
+    places = _DECIMAL_PLACES
+    pending = list(expressions)
+    while pending:
+        part = pending.pop()
+        if not getattr(part, "is_number", False):
+            pending += part.values() if getattr(part, "is_Matrix", False) else getattr(part, "args", ())
+            continue
+        with suppress(TypeError, ValueError, OverflowError):  # It is zero or infinite, or has no value.
+            places = max(places, _LEAST_FIGURES - 1 - math.floor(math.log10(abs(complex(part)))))
+    return places
 
 
 def _parse(expression: str) -> list[Any]:

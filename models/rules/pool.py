@@ -21,6 +21,7 @@ from rewardserve.models.rules.base import Case, Rule, Verdict
 
 _START_SECONDS = 300
 _MAX_DEFAULT_WORKERS = 8
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {worker.__name__} import main; main()"
 
 
 def encode(case: Case) -> bytes:
@@ -108,10 +109,10 @@ class _Worker:
         self._killed = False
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", worker.__name__],
+                [sys.executable, "-c", _PROGRAM, *_import_path()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "0"},
+                env={**os.environ, "PYTHONHASHSEED": "0"},
                 start_new_session=True,  # Ctrl-C passes it by, and what it starts is killed with it.
             )
         except OSError as error:
@@ -188,6 +189,12 @@ class _Worker:
             self._process.wait(1)
         self.kill()
         return self._process.wait()
+
+
+def _import_path() -> list[str]:
+    """The working folder comes last, so that a rule is found there but a stray file shadows no library."""
+    folder = os.getcwd()
+    return [*(entry for entry in sys.path if os.path.realpath(entry) != folder), folder]
 
 
 def _usable_cores() -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rewardserve.models.errors import LoadError
+from rewardserve.models.keys import require, require_choice
 from rewardserve.models.rules.base import Case, Rule, Verdict, decided
 
 _COMPILE_ERRORS = (re.error, OverflowError, RecursionError)
@@ -21,9 +22,9 @@ class RegexRule(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_choice("match", ("search", "full"))
+        require_choice(self, "match", ("search", "full"))
         if self.pattern is not None:
-            self.require("pattern", isinstance(self.pattern, str) and self.pattern != "", "some text")
+            require(self, "pattern", isinstance(self.pattern, str) and self.pattern != "", "some text")
             try:
                 re.compile(self.pattern)
             except _COMPILE_ERRORS as error:

@@ -59,7 +59,3 @@ def _answer(rule: Rule, case: Case, send: Callable[[dict[str, Any]], None]) -> N
         send({"refusal": [error.code, error.message]})
     except Exception as error:
         send({"fault": f"the {rule.name} rule failed with {described(error)}"})
-
-
-if __name__ == "__main__":
-    main()

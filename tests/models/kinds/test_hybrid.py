@@ -93,6 +93,13 @@ def test_a_gate_can_have_a_weight_or_an_upper_bound_and_the_lowest_reward_wins(m
     assert [each.get("gate") for each in result.details] == [None, "format", "too_right", "too_right"]
 
 
+def test_a_gate_fails_when_its_rule_runs_out_of_time():
+    banned = {"name": "banned", "kind": "rule", "rule": "regex", "pattern": "^(a+)+$", "timeout": 1}
+    gate = {"model": "banned", "weight": 1, "gate": {"max": 0, "reward": -1}}
+    with built(banned, {"name": "safe", "kind": "hybrid", "components": [gate]}) as models:
+        assert models["safe"].score([pair("b"), pair("a" * 40 + "b")]).scores == [0, -1]
+
+
 def test_unless_takes_every_other_task(models, plain):
     result = models["fallback"].score([pair("4", "maths", reference="4"), pair("4", "poetry"), pair("4")])
     assert result.scores == pytest.approx([1, plain, plain], abs=1e-4)

@@ -74,6 +74,8 @@ def test_a_pattern_that_backtracks_times_out(regex):
 def test_settings_are_in_the_fingerprint(exact):
     with rule_model("exact", workers=2, fail_reward=-1, ignore_case=True) as other:
         assert other.fingerprint != exact.fingerprint
+    with rule_model("exact", workers=1, fail_reward=-1) as same:
+        assert same.fingerprint == exact.fingerprint
 
 
 @pytest.mark.parametrize(

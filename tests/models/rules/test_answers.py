@@ -39,6 +39,16 @@ from rewardserve.models.rules.answers import final_answer
         ("\\boxed{5}\n#### 2. Checking it\nIt holds.", "5"),
         ("\\boxed{5} was wrong.\nFinal answer: 6", "6"),
         ("<answer> 12 </answer> and 13 more words", "12"),
+        ("\\boxed{18}\nSo the final answer is correct.", "18"),
+        ("The answer is 18. I hope this answer is helpful.", "18"),
+        ("She makes $18. I hope this answer is helpful.", "18"),
+        ("To find the answer: add them.\n9 + 9 = 18\nShe makes $18.", "18"),
+        ("\\boxed{18} was wrong.\nFinal answer: no solution", "no solution"),
+        ("\\boxed{red} was wrong.\nFinal answer: blue", "blue"),
+        ("Of the 7 colours, the answer is blue.", "blue"),
+        ("The answer is 5 more apples.", "5"),
+        ("She has 18 left over.", "18"),
+        (r"\boxed{\frac12} = \boxed{0.5}", "0.5"),
         ("", None),
         ("I give up", None),
         (r"\boxed{5} or rather \boxed{6", None),
@@ -47,6 +57,14 @@ from rewardserve.models.rules.answers import final_answer
 )
 def test_the_final_answer(text, expected):
     assert final_answer(text) == expected
+
+
+@pytest.mark.parametrize("sentence", ["{}", "The answer is {}.", "So she ends with {}."])
+@pytest.mark.parametrize(
+    "answer", ["Negative 5", "NOT 18", "3 Million", "2 thirds", "2 dozen", "over 18", "5 or more"]
+)
+def test_words_that_change_a_number_stay_with_it(sentence, answer):
+    assert final_answer(sentence.format(answer)) == answer
 
 
 PIECES = [

@@ -110,6 +110,24 @@ def test_a_worker_that_overruns_is_killed_and_replaced():
     assert has_ended(second)
 
 
+def test_a_timeout_has_no_score_unless_the_settings_give_one():
+    with obeying(timeout=1) as model:
+        assert checked(model, "False")["score"] == 0
+        assert refusal(model, "time.sleep(30)").code == "rule_timeout"
+
+
+@pytest.mark.parametrize("leading_path", [[], [""]])
+def test_the_working_folder_is_searched_last(tmp_path, monkeypatch, leading_path):
+    (folder := tmp_path / "work").mkdir()
+    (folder / "nearby.py").write_text("def score(response): return len(response)")
+    (folder / "json.py").write_text("raise SystemExit(1)")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("PYTHONSAFEPATH", "1")
+    monkeypatch.setattr(sys, "path", [*leading_path, *filter(None, sys.path)])
+    with rule_model("python", function="nearby:score") as model:
+        assert checked(model, "abc")["score"] == 3
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a busy worker ends by its alarm")
 def test_a_busy_worker_dies_with_its_parent(tmp_path):
     note = tmp_path / "worker"

@@ -44,6 +44,13 @@ def test_a_pattern_from_the_reference_or_the_settings():
         assert scores(model, ["in 1969.", "1969"], "in") == [0, 1]
 
 
+def test_length_counts_tool_calls():
+    response = [{"role": "assistant", "content": "ok", "tool_calls": [{"name": "f", "arguments": {}}]}]
+    length = len('ok{"name": "f", "arguments": {}}')
+    with rule_model("length") as model:
+        assert [scores(model, [response], most) for most in (length - 1, length)] == [[0], [1]]
+
+
 def test_length_bounds_are_inclusive():
     with rule_model("length", at_least=2, at_most=3, unit="words") as model:
         assert scores(model, ["a", "a b", "a  b\nc", "a b c d"]) == [0, 1, 1, 0]

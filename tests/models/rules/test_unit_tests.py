@@ -82,6 +82,8 @@ def test_a_sandbox_that_breaks_later_is_an_error(bwrap, tmp_path, monkeypatch):
         "def check(f):\n    assert f(2, 3) == 5\nif __name__ == '__main__':\n    check(add)",
         CASE,
         CASE + "unittest.main()",
+        f"import unittest\nclass Base(unittest.TestCase): pass\nclass Sums(Base):\n def test(self): {TESTS}",
+        f"def test():\n    {TESTS}\ndef test():\n    assert add(0, 0) == 0",
     ],
 )
 def test_tests_of_every_style_are_run(model, tests):
@@ -103,7 +105,30 @@ def test_leaving_early_does_not_pass(model, leave, tests):
 
 
 @pytest.mark.parametrize(
-    "tests", ["", [], 5, "assert (", "def check(f):\n    assert f(2, 3) == 5", f"import numpy\n{TESTS}"]
+    "after", ["def test_add():\n    assert add(1, 1) == 2", "def main():\n    add(1, 1)"]
+)
+@pytest.mark.parametrize(
+    "tests", [TESTS, CASE + "unittest.main()", "import solution\nassert solution.add(1, 1)"]
+)
+def test_the_solution_is_the_block_that_the_tests_use(model, after, tests):
+    assert checked(model, f"```python\n{RIGHT}```\nTry it:\n```python\n{after}\n```", tests)["score"] == 1
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "",
+        [],
+        5,
+        "assert (",
+        f"import numpy\n{TESTS}",
+        "import random\nrandom.seed(0)",
+        "import random\nrandom.seed(0)\ndef check(f):\n    assert f(2, 3) == 5",
+        "assert True\ndef check(f):\n    assert f(2, 3) == 5\ndef main():\n    check(add)",
+        "def test_nothing(): pass\ndef test_sum(a):\n    assert add(a, 3) == 5",
+        "import unittest\nclass Base(unittest.TestCase): pass",
+        CASE + "    def test_it(self): pass",
+    ],
 )
 def test_tests_that_cannot_decide_are_an_error(model, tests):
     assert refusal(model, RIGHT, tests).code == "invalid_reference"
