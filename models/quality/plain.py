@@ -64,7 +64,9 @@ class _PlainBackbone:
         if engine.gpus > 1:
             room = {card: torch.cuda.mem_get_info(card)[0] for card in _cards(engine)}
             placement = {"device_map": "balanced", "max_memory": room}
-        self._model = layout.load_model(dtype=getattr(torch, engine.dtype), **placement)
+        capped = getattr(layout.config.get_text_config(), "attn_logit_softcapping", None)
+        attention = {"attn_implementation": "eager"} if capped else {}  # The default can leave the cap out.
+        self._model = layout.load_model(dtype=getattr(torch, engine.dtype), **placement, **attention)
         if adapter := layout.checkpoint.load_adapter():
             _merge(adapter, self._model)
         self._whole_classifier = layout.whole_classifier

@@ -63,9 +63,16 @@ def run_in_own_process(
 
 def run_here(settings: Fields, examples: Sequence[Example], options: Fields, *, plain: bool) -> Trial:
     # Deferred, so that the process which only compares the scores never imports torch.
+    from rewardserve.models.kinds import kind_named
+    from rewardserve.models.kinds.backbone_kind import BackboneKind
     from rewardserve.models.loading import load
     from rewardserve.models.quality.plain import load_plain
 
+    if (kind := settings.get("kind")) and not issubclass(kind_named(str(kind)), BackboneKind):
+        raise RewardError(
+            f"kind {kind} cannot be checked, as it has no engine of its own to compare with plain "
+            "transformers; of an ensemble or a hybrid, check each member with --name"
+        )
     with load_plain(settings) if plain else load(**settings) as model:
         engine = model.describe()["engine"]
         trial = run(model.score, examples, options, describe(engine))

@@ -2,9 +2,12 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 from safetensors.torch import load_file
+from transformers import AutoModelForSequenceClassification
 
 from rewardserve.models import LoadError
+from rewardserve.models.errors import RewardError
 from rewardserve.models.quality import trial
 from rewardserve.models.quality.check import Tolerance, compare
 from rewardserve.models.quality.plain import load_plain
@@ -90,3 +93,19 @@ def test_a_pair_that_is_too_long_is_named_by_its_row(tmp_path):
     with pytest.raises(DataError, match=r"^rows\.jsonl, line 7, responses\[1\]: .*100"):
         trial.run_here(settings, examples, {}, plain=True)
     assert len(trial.run_here(settings, examples, {"truncation": "response_end"}, plain=True).scores) == 2
+
+
+def test_the_reference_caps_attention_where_the_model_does(tmp_path):
+    folder = save_classifier(tmp_path, "gemma2", attn_logit_softcapping=0.01)
+    stock = AutoModelForSequenceClassification.from_pretrained(folder, attn_implementation="eager")
+    with load_plain({"path": folder, "device": "cpu"}) as model:
+        inputs, scores = model.render(PAIRS).inputs, model.score(PAIRS).scores
+    expected = [stock(torch.tensor([each.token_ids])).logits.item() for each in inputs]
+    assert scores == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("kind", ["judge", "rule", "ensemble", "hybrid"])
+def test_a_kind_with_no_engine_is_refused(kind, plain):
+    with pytest.raises(RewardError, match=f"kind {kind} cannot be checked"):
+        trial.run_here({"name": "model", "kind": kind}, built_in_examples(), {}, plain=plain)
