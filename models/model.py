@@ -218,9 +218,11 @@ def _listed(items: Iterable[T], name: str) -> list[T]:
 def _answering(prompt: Turns, shared: Fields | None) -> Callable[[Candidate], Pair]:
     def to_pair(candidate: Candidate) -> Pair:
         own = candidate if isinstance(candidate, Mapping) else {"response": candidate}
-        if own.get("prompt", prompt) != prompt:
+        given = {name: value for name, value in own.items() if value is not None}
+        if given.get("prompt", prompt) != prompt:
             raise ItemError("invalid_pair", "a candidate answers the common prompt, and cannot have its own")
-        return Pair.parse({**(shared or {}), **own, "prompt": prompt})
+        # A null counts as absent, but its name is still checked.
+        return Pair.parse({**own, **(shared or {}), **given, "prompt": prompt})
 
     return to_pair
 

@@ -83,6 +83,12 @@ def test_shared_fields_reach_every_candidate(model):
     assert list(raised.value.items) == [0, 2]
 
 
+def test_a_null_on_a_candidate_leaves_the_shared_field(model):
+    candidate = {"prompt": None, "response": "a", "principle": None}
+    (result,) = model.rerank(PROMPT, [candidate], shared={"principle": "be brief"}).results
+    assert "does not read principle" in result.details["warnings"][0]
+
+
 def test_a_candidate_cannot_change_the_prompt(model):
     with pytest.raises(ScoringError, match=r"item 1: .*common prompt"):
         model.rerank(PROMPT, ["a", {"prompt": "an easier one", "response": "b"}])
