@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from rewardserve.models.checkpoints.layouts.base import Layout
 from rewardserve.models.engine.backbone import Backbone
@@ -18,6 +19,8 @@ class Resources:
     def __init__(self) -> None:
         self.built: dict[str, Scorer] = {}
         """The models built so far, by name, for kinds that are made of others."""
+        self.generating: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+        """The weights that generate text. They last as long as a generator holds them."""
         self._backbones: dict[Hashable, Backbone] = {}
         self._users: Counter[Hashable] = Counter()
 

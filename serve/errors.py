@@ -45,4 +45,6 @@ def _failed_items(error: ScoringError) -> HTTPError:
     status, code = (500, "model_fault") if faulty else (422, "invalid_items")
     if len(codes := {item.code for item in error.items.values()}) == 1:
         code = codes.pop()
+    if code == "endpoint_unavailable":
+        return HTTPError(503, code, str(error), error.items, {"retry-after": "1"})
     return HTTPError(status, code, str(error), error.items)

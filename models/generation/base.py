@@ -6,7 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 from rewardserve.models.call import Call
@@ -20,6 +21,7 @@ Prompt = list[int] | list[Message]
 """Token ids to carry on from or, for an endpoint only, messages to reply to."""
 
 _VOTING_TEMPERATURE = 0.7
+_DECIDE_NO_SCORE = ("api_key_env", "endpoint_timeout", "endpoint_concurrency")
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class GenerationSettings:
         if self.temperature is None:
             return _VOTING_TEMPERATURE if self.samples > 1 else 0.0
         return self.temperature
+
+    def identity(self, device: str) -> dict[str, Any]:
+        """For the fingerprint. Each type of device draws other numbers from one seed."""
+        settings = {name: value for name, value in asdict(self).items() if name not in _DECIDE_NO_SCORE}
+        samples_here = self.heat > 0 and self.endpoint is None
+        return {"settings": settings, "sampled_on": device.partition(":")[0] if samples_here else None}
 
     def _check_endpoint(self) -> None:
         """Settings are shown to callers, so these must hold no secret; nor is a wrong one repeated."""

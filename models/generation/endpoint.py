@@ -19,6 +19,7 @@ _ATTEMPTS = 3
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
 _REFUSALS_OF_THE_INPUT = (400, 413, 422)
+_NORMAL_ENDS = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
 _CONTROL_OPENER = re.compile(
     r"<(?=[|\uff5c][^<>\s]{1,64}>|\w{1,64}\|>|/?s>|<?/?SYS>|[be]os>|(?:start|end)_of_turn>)"
     r"|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
@@ -76,7 +77,7 @@ class EndpointGenerator(Generator):
                     )
             except asyncio.TimeoutError:
                 seconds = self.settings.endpoint_timeout
-                return ModelFault("endpoint_failed", f"the endpoint did not answer within {seconds} s")
+                return ModelFault("endpoint_unavailable", f"the endpoint did not answer within {seconds} s")
             except httpx.HTTPError as error:
                 problem = f"could not be reached ({type(error).__name__})"
             else:
@@ -87,7 +88,7 @@ class EndpointGenerator(Generator):
                     pause = min(int(asked), _LONGEST_PAUSE_SECONDS)
             if attempt < _ATTEMPTS:
                 await asyncio.sleep(pause)
-        return ModelFault("endpoint_failed", f"in {_ATTEMPTS} attempts, the endpoint {problem}")
+        return ModelFault("endpoint_unavailable", f"in {_ATTEMPTS} attempts, the endpoint {problem}")
 
     def _route_and_body(self, request: Request) -> tuple[str, dict[str, Any]]:
         body: dict[str, Any] = {
@@ -115,7 +116,7 @@ class EndpointGenerator(Generator):
             choice, usage = body["choices"][0], body.get("usage") or {}
             text = (choice["message"]["content"] or "") if "message" in choice else choice["text"]
             counts = [int(usage.get(name) or 0) for name in ("prompt_tokens", "completion_tokens")]
-            finished = choice.get("finish_reason") not in ("length", "content_filter", "abort")
+            finished = choice.get("finish_reason") in _NORMAL_ENDS
             return Completion(text.encode(errors="replace").decode(), finished, *counts)
         except (ValueError, LookupError, TypeError, AttributeError):
             return ModelFault("endpoint_failed", "the endpoint's reply is not an OpenAI-style completion")

@@ -17,11 +17,30 @@ from rewardserve.models.engine.weights import load_weights
 from rewardserve.models.errors import LoadError, ModelFault, RequestError
 from rewardserve.models.generation.base import GenerationSettings, Generator, Outcome, Request
 from rewardserve.models.generation.batch import Batch, Row
+from rewardserve.models.resources import Resources
 
 logger = logging.getLogger(__name__)
 
 _MOST_ROWS = 32
 _LEAST_BUDGET = 8192
+
+
+class _Weights:
+    """A model that several generators may use, one batch at a time."""
+
+    def __init__(self, layout: LanguageModel, engine: EngineSettings) -> None:
+        try:
+            self.model: Any = load_weights(layout.load_language_model, layout.config, engine)
+        except torch.OutOfMemoryError:
+            raise LoadError(
+                "the copy of the model that generates does not fit in the GPU's memory: "
+                "quantize it, use more GPUs, or name an endpoint"
+            ) from None
+        stated = self.model.generation_config.eos_token_id
+        ends = [*(stated if isinstance(stated, list) else [stated]), layout.tokenizer.eos_token_id]
+        self.stop_ids = {one for one in ends if one is not None}
+        self.model.generation_config = GenerationConfig()  # Only the settings decide how it samples.
+        self.in_use = threading.Lock()
 
 
 class LocalGenerator(Generator):
@@ -30,21 +49,15 @@ class LocalGenerator(Generator):
         settings: GenerationSettings,
         layout: LanguageModel,
         engine: EngineSettings,
+        resources: Resources,
         also_stop_at: Collection[int] = (),
     ) -> None:
         super().__init__(settings)
-        try:
-            self._model: Any = load_weights(layout.load_language_model, layout.config, engine)
-        except torch.OutOfMemoryError:
-            raise LoadError(
-                "the copy of the model that generates does not fit in the GPU's memory: "
-                "quantize it, use more GPUs, or name an endpoint"
-            ) from None
+        key = (layout.name, layout.checkpoint.digest, engine)
+        weights = resources.generating[key] = resources.generating.get(key) or _Weights(layout, engine)
+        self._weights: _Weights | None = weights
         self._tokenizer = layout.tokenizer
-        stated = self._model.generation_config.eos_token_id
-        ends = [*(stated if isinstance(stated, list) else [stated]), self._tokenizer.eos_token_id]
-        self._stop_ids = {*also_stop_at, *(one for one in ends if one is not None)}
-        self._model.generation_config = GenerationConfig()  # Only the settings decide how it samples.
+        self._stop_ids = {*also_stop_at, *weights.stop_ids}
         self._most_rows = 1 if engine.deterministic else _MOST_ROWS
         self._budget = engine.max_batch_tokens or max(_LEAST_BUDGET, batch_tokens(engine, layout.config))
         self._calls: deque[deque[Row]] = deque()
@@ -68,7 +81,7 @@ class LocalGenerator(Generator):
             self._closed = True
             self._changed.notify()
         self._thread.join()
-        self._model = None
+        self._weights = None
 
     def _serve(self) -> None:
         while True:
@@ -97,8 +110,10 @@ class LocalGenerator(Generator):
         """A batch that fails is tried again in halves, so that only the row at fault is lost."""
         if not (rows := [row for row in rows if not row.future.done()]):
             return
+        assert self._weights is not None
         try:
-            Batch(rows, self.settings, self._stop_ids, self._tokenizer).run(self._model)
+            with self._weights.in_use:
+                Batch(rows, self.settings, self._stop_ids, self._tokenizer).run(self._weights.model)
             fault = ModelFault("generation_failed", "the model stopped writing for no known reason")
         except torch.OutOfMemoryError:
             fault = ModelFault("out_of_memory", "there is not enough memory to generate for this input")

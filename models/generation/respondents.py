@@ -12,6 +12,7 @@ from rewardserve.models.generation.endpoint import EndpointGenerator, api_key, d
 from rewardserve.models.generation.local import LocalGenerator
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
+from rewardserve.models.resources import Resources
 from rewardserve.models.results import RenderedInput
 from rewardserve.models.settings import ModelSettings
 from rewardserve.models.text.question import Question
@@ -37,13 +38,18 @@ class Respondent(Protocol):
 
 class LocalRespondent:
     def __init__(
-        self, own: GenerationSettings, question: Question, layout: LanguageModel, settings: ModelSettings
+        self,
+        own: GenerationSettings,
+        question: Question,
+        layout: LanguageModel,
+        settings: ModelSettings,
+        resources: Resources,
     ) -> None:
         self._layout = layout
         self._settings = settings
         self._encoder = self.make_encoder(own, question, layout, settings)
         self._vocabulary_size = layout.config.get_text_config().vocab_size
-        self.generator: Generator = LocalGenerator(own, layout, settings.engine)
+        self.generator: Generator = LocalGenerator(own, layout, settings.engine, resources)
 
     @staticmethod
     def make_encoder(

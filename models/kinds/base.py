@@ -113,7 +113,7 @@ class Kind(ABC, Generic[Own, Plan]):
 
     async def compare(self, a: Plan, b: Plan, call: Call) -> Preference:
         """By Bradley-Terry. Raises ScoringError if either side fails."""
-        first, second = all_or_raise(await self.score([a, b], call))
+        first, second = all_or_raise(await self.rank([a, b], call))
         return Preference(sigmoid(first.raw - second.raw), [first.details, second.details])
 
     async def probe(self, call: Call) -> None:

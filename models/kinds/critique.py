@@ -58,7 +58,7 @@ class Critique(QuestionKind[CritiqueSettings]):
             if self.own.endpoint:
                 self._generator = EndpointGenerator(self.own, stop_ids)
             else:
-                self._generator = LocalGenerator(self.own, self.layout, settings.engine, stop_ids)
+                self._generator = LocalGenerator(self.own, self.layout, settings.engine, resources, stop_ids)
         except BaseException:
             super().close()
             raise
@@ -97,6 +97,9 @@ class Critique(QuestionKind[CritiqueSettings]):
 
     async def probe(self, call: Call) -> None:
         all_or_raise(await self._score([self.encode(probe_pairs()[0], call.options)], call, 1))
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), **self.own.identity(self.settings.engine.device)}
 
     def close(self) -> None:
         self._generator.close()

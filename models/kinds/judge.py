@@ -104,7 +104,7 @@ class Judge(Kind[JudgeSettings, JudgePlan]):
 
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
-        question = self.own.question()
+        question = self._question = self.own.question()
         self.reads_fields = question.fields
         if self.own.verdict == "preference":
             self.can = ("rerank", "compare")
@@ -114,7 +114,7 @@ class Judge(Kind[JudgeSettings, JudgePlan]):
             self._respondent = RemoteRespondent(self.own, question)
         else:
             layout = language_model(prepared_layout(settings), self.name)
-            self._respondent = LocalRespondent(self.own, question, layout, settings)
+            self._respondent = LocalRespondent(self.own, question, layout, settings, resources)
 
     @classmethod
     def prepare(cls, settings: ModelSettings) -> ModelSettings:
@@ -139,6 +139,8 @@ class Judge(Kind[JudgeSettings, JudgePlan]):
     async def rank(self, plans: Sequence[JudgePlan], call: Call) -> list[Reward | ItemError]:
         if "score" in self.can:
             return await self.score(plans, call)
+        if error := self._question.disagreement([plan.pair for plan in plans]):
+            return [error for _ in plans]
         return await self._tournament(plans, call).rank(self.own.knockout_above)
 
     async def compare(self, a: JudgePlan, b: JudgePlan, call: Call) -> Preference:
@@ -155,7 +157,8 @@ class Judge(Kind[JudgeSettings, JudgePlan]):
         return plan.alone.shown if "score" in self.can else super().render(plan)
 
     def identity(self) -> dict[str, Any]:
-        return {**super().identity(), **self._respondent.identity()}
+        generation = self.own.identity(self.settings.engine.device)
+        return {**super().identity(), **generation, **self._respondent.identity()}
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), **self._respondent.describe()}
@@ -184,7 +187,7 @@ class Judge(Kind[JudgeSettings, JudgePlan]):
     def _reward(self, asked: Asked, samples: list[Completion] | ItemError) -> Reward | ItemError:
         if isinstance(samples, ItemError):
             return samples
-        whole = [replace(sample, text=self.own.prefill + sample.text) for sample in samples]
+        whole = [replace(sample, text=(self.own.prefill or "") + sample.text) for sample in samples]
         ballot = self._reader.count(whole, self.own.quorum or len(samples))
         if isinstance(ballot, ItemError):
             return ballot

@@ -11,7 +11,7 @@ from rewardserve.models.call import Call
 from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
 from rewardserve.models.errors import ItemError
 from rewardserve.models.keys import require, require_count
-from rewardserve.models.kinds.base import Preference, Reward, all_or_raise, sigmoid
+from rewardserve.models.kinds.base import Reward, all_or_raise
 from rewardserve.models.kinds.question_kind import (
     Answer,
     Candidate,
@@ -43,15 +43,16 @@ class ListwiseSettings(QuestionSettings):
     labels: Sequence[Token] = tuple(string.ascii_uppercase)
     window: int = 8
     """The most candidates in one input."""
-    rotations: int = 4
-    """How many evenly spaced rotations of a window are averaged."""
+    rotations: int | None = None
+    """How many evenly spaced rotations of a window are averaged. By default, all."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_tokens(self, "labels")
         require_count(self, "window", least=2)
         require(self, "window", self.window <= len(self.labels), f"at most the {len(self.labels)} labels")
-        require_count(self, "rotations")
+        if self.rotations is not None:
+            require_count(self, "rotations")
 
 
 class Listwise(QuestionKind[ListwiseSettings]):
@@ -69,6 +70,8 @@ class Listwise(QuestionKind[ListwiseSettings]):
         return Question(own, _QUESTION, ("candidates",), label_texts(layout, own.labels[: own.window]))
 
     async def rank(self, plans: Sequence[Candidate], call: Call) -> list[Reward | ItemError]:
+        if error := self.encoder.question.disagreement([plan.pair for plan in plans]):
+            return [error for _ in plans]
         rewards: dict[int, Reward | ItemError] = {}
         windows, inputs = await self._lay_out(plans, rewards, call)
         answers = await self.ask(inputs, self._head, call)
@@ -78,16 +81,13 @@ class Listwise(QuestionKind[ListwiseSettings]):
         rewards.update(self._rewards(windows, all_or_raise(answers)))
         return [rewards[at] for at in range(len(plans))]
 
-    async def compare(self, a: Candidate, b: Candidate, call: Call) -> Preference:
-        first, second = all_or_raise(await self.rank([a, b], call))
-        return Preference(sigmoid(first.raw - second.raw), [first.details, second.details])
-
     async def _lay_out(
         self, plans: Sequence[Candidate], refused: dict[int, Reward | ItemError], call: Call
     ) -> tuple[list[Window], list[Encoded]]:
-        """A window that cannot be written loses its longest candidate to `refused`, and all is laid anew."""
+        """Windows shrink until they fit. Failing that, the longest in one is `refused`, and we start anew."""
+        size = self.own.window
         while True:
-            windows = _windows([at for at in range(len(plans)) if at not in refused], self.own.window)
+            windows = _windows([at for at in range(len(plans)) if at not in refused], size)
             orders = [order for window in windows for order in self._rotated(window)]
             inputs = await self.encode_groups(plans, orders, call)
             failures = {
@@ -97,10 +97,14 @@ class Listwise(QuestionKind[ListwiseSettings]):
             }
             if not failures:
                 return windows, all_or_raise(inputs)
-            refused.update(failures)
+            if len(windows[0]) > 2 and any(error.code == "too_long" for error in failures.values()):
+                size = len(windows[0]) - 1
+            else:
+                refused.update(failures)
+                size = self.own.window
 
     def _rotated(self, window: Window) -> list[Window]:
-        count = min(self.own.rotations, len(window))
+        count = min(self.own.rotations or len(window), len(window))
         shifts = [turn * len(window) // count for turn in range(count)]
         return [window[shift:] + window[:shift] for shift in shifts]
 
@@ -124,7 +128,7 @@ class Listwise(QuestionKind[ListwiseSettings]):
         means = np.array([np.mean(each) for each in estimates.values()])
         scores = (means - np.logaddexp.reduce(means)).tolist()
         return {
-            at: Reward(score, score, combined([details for _, details in shown[at]]))
+            at: Reward(score, score, {**combined([each for _, each in shown[at]]), "window": len(windows[0])})
             for at, score in zip(estimates, scores, strict=True)
         }
 

@@ -51,6 +51,8 @@ class Pairwise(QuestionKind[PairwiseSettings]):
         return Question(own, _QUESTION, ("a", "b"), label_texts(layout, own.labels))
 
     async def rank(self, plans: Sequence[Candidate], call: Call) -> list[Reward | ItemError]:
+        if error := self.encoder.question.disagreement([plan.pair for plan in plans]):
+            return [error for _ in plans]
         return await self._tournament(plans, call).rank(self.own.knockout_above)
 
     async def compare(self, a: Candidate, b: Candidate, call: Call) -> Preference:

@@ -1,5 +1,6 @@
 """The common ground of kinds that put a question to a language model."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from rewardserve.models.settings import ModelSettings
 from rewardserve.models.text import Encoded
 from rewardserve.models.text.question import Question, probe_pairs
 from rewardserve.models.text.question_encoder import QuestionEncoder
+from rewardserve.models.text.reasoning import CLOSE, OPEN, TAG
 
 Token = str | int
 """A token's text or its id."""
@@ -61,7 +63,10 @@ class QuestionKind(BackboneKind[Own, Candidate]):
     @classmethod
     def make_encoder(cls, layout: Layout, own: Own, max_length: int) -> QuestionEncoder:
         model = language_model(layout, cls.name)
-        return QuestionEncoder(model.tokenizer, model.chat_templates, cls.question(model, own), max_length)
+        encoder = QuestionEncoder(model.tokenizer, model.chat_templates, cls.question(model, own), max_length)
+        if encoder.question.settings.prefill is None and any(map(TAG.search, model.chat_templates.values())):
+            _refuse_to_read_thinking(encoder)
+        return encoder
 
     def plan(self, pair: Pair, options: Options) -> Candidate:
         return Candidate(pair, self.encode(pair, options))
@@ -100,6 +105,19 @@ class QuestionKind(BackboneKind[Own, Candidate]):
             return output[0].astype(np.float64), input_details(encoded)
 
         return [each if isinstance(each, ItemError) else answer(each) for each in inputs]
+
+
+def _refuse_to_read_thinking(encoder: QuestionEncoder) -> None:
+    """Models that never think can have such a template too, so only the operator can settle it."""
+    asked = encoder.encode(probe_pairs()[0], Options()).text.rstrip()
+    if asked.endswith(CLOSE):
+        return
+    opened = asked.endswith(OPEN)
+    prefill = ("" if opened else f"{OPEN}\n") + f"\n{CLOSE}\n\n"
+    raise LoadError(
+        "this model's chat template has think blocks, so its answer would be read where it starts to think; "
+        f"set prefill: {json.dumps(prefill)}" + ("" if opened else ', or prefill: "" if it never thinks')
+    )
 
 
 def language_model(layout: Layout, kind: str) -> LanguageModel:

@@ -39,7 +39,7 @@ class QuestionSettings:
     prompt_template: str | None = None
     """Jinja. By default, the kind's own wording."""
     system_prompt: str | None = None
-    prefill: str = ""
+    prefill: str | None = None
     """The start of the model's reply. Control tokens in it are real."""
     follow_up: bool = False
     """Whether the question is a further turn of the judged conversation, rather than quoting it."""
@@ -85,15 +85,21 @@ class Question:
         self.fields = tuple(name for name in PAIR_FIELDS if name in self.variables)
         self._check(["prompt", "turns", *slots, *PAIR_FIELDS, "labels", *(constants or ())])
 
+    def disagreement(self, rivals: Sequence[Pair]) -> ItemError | None:
+        """The error of them all, if they differ in a field that the question shows once."""
+        for name in self.fields:
+            if any(getattr(pair, name) != getattr(rivals[0], name) for pair in rivals):
+                return ItemError("invalid_pair", f"candidates are judged together, so must share one {name}")
+        return None
+
     def gathered(self, pairs: Sequence[Pair], options: Options) -> tuple[Pair, list[str]]:
         """One pair whose response has a message for each rival, and warnings. Reasoning is settled here."""
         if any(pair.text is not None for pair in pairs):
             raise ItemError(
                 "invalid_pair", "this model words its own input, so it cannot take templated text"
             )
-        for name in self.fields:
-            if any(getattr(pair, name) != getattr(pairs[0], name) for pair in pairs):
-                raise ItemError("invalid_pair", f"candidates are judged together, so must share one {name}")
+        if error := self.disagreement(pairs):
+            raise error
         warnings = []
         if options.reasoning == "strip":
             stripped = [reasoning.stripped(pair) for pair in pairs]

@@ -32,7 +32,7 @@ class QuestionLayout(Layout):
         """With `continue_turn` the model carries on the question's own turn, instead of replying."""
         super().__init__(vocabulary)
         self._question = question
-        self._prefill = vocabulary.trusted(question.settings.prefill)
+        self._prefill = vocabulary.trusted(question.settings.prefill or "")
         self._continue_turn = continue_turn
         self._chat = _BareChat(vocabulary, tokenizer, sources, not continue_turn) if sources else None
         self._whole_turns = _BareChat(vocabulary, tokenizer, sources) if sources else None

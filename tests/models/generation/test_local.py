@@ -13,6 +13,8 @@ from rewardserve.models.engine.settings import EngineSettings
 from rewardserve.models.generation.base import GenerationSettings, Request
 from rewardserve.models.generation.local import LocalGenerator
 from rewardserve.models.options import Options
+from rewardserve.models.resources import Resources
+from tests.support.catalogs import built
 from tests.support.checkpoints import save_language_model
 from tests.support.questions import next_logits, stock
 
@@ -27,7 +29,7 @@ def folder(tmp_path_factory):
 def generator(folder, quantization="none", **settings):
     engine = EngineSettings("cpu", "float32", quantization)
     layout = open_layout(str(folder), or_language_model=True)
-    return closing(LocalGenerator(GenerationSettings(**settings), layout, engine))
+    return closing(LocalGenerator(GenerationSettings(**settings), layout, engine, Resources()))
 
 
 def texts(local, prompts):
@@ -36,7 +38,7 @@ def texts(local, prompts):
 
 
 def before_each_step(local, action):
-    local._model.register_forward_pre_hook(
+    local._weights.model.register_forward_pre_hook(
         lambda _, __, inputs: action(inputs["input_ids"]), with_kwargs=True
     )
 
@@ -92,5 +94,17 @@ def test_a_row_that_breaks_the_model_fails_alone(folder):
         first, _, last = texts(local, PROMPTS)
         before_each_step(local, run_out_of_memory)
         assert texts(local, PROMPTS) == [first, "out_of_memory", last]
-        local._model.lm_head.weight.fill_(torch.nan)
+        local._weights.model.lm_head.weight.fill_(torch.nan)
         assert texts(local, PROMPTS[:1]) == ["non_finite"]
+
+
+def test_judges_on_one_checkpoint_share_its_weights_until_the_last_is_closed(folder):
+    judges = [{"name": name, "kind": "judge", "path": folder, "max_new_tokens": 4} for name in "ab"]
+    with built(*({**judge, "rubric": judge["name"]} for judge in judges)) as models:
+        first, second = (model._kind._respondent.generator for model in models.values())
+        assert first._weights is second._weights
+        loaded = models["a"]._kind.resources.generating
+        models["a"].close()
+        asyncio.run(models["b"].aprobe())
+        assert len(loaded) == 1
+    assert not loaded

@@ -1,14 +1,18 @@
 """The pairwise and listwise kinds."""
 
 import asyncio
+import json
+import math
+import re
 from itertools import combinations
 
 import pytest
 import torch
 
-from rewardserve.models import RequestError, ScoringError, load
+from rewardserve.models import LoadError, RequestError, ScoringError, load
 from tests.support.checkpoints import save_language_model
 from tests.support.questions import answer_logits
+from tests.support.tokenizers import QWEN3, chat_tokenizer
 
 RESPONSES = ["4", "banana", "it is four", "no", "the sky"]
 LIMIT = 96
@@ -133,3 +137,38 @@ def test_the_default_question_tells_candidates_apart(folder, kind):
         forward, backward = (model.compare("why", *two).prob_a for two in (["4", "no"], ["no", "4"]))
     assert forward == pytest.approx(1 - backward, abs=1e-5)
     assert forward != 0.5
+
+
+@pytest.mark.parametrize("kind", ["pairwise", "listwise"])
+def test_no_one_rival_is_blamed_when_their_fields_differ(folder, kind):
+    with load(folder, kind=kind) as model, pytest.raises(ScoringError, match="share one reference") as raised:
+        model.rerank("why", [{"response": "4", "reference": "4"}, "no", "the longest of all"])
+    assert list(raised.value.items) == [0, 1, 2]
+
+
+def test_by_default_each_candidate_takes_every_place(folder):
+    with load(folder, kind="listwise") as model:
+        assert scores(model.rerank("why", ["4"] * 6)) == pytest.approx([-math.log(6)] * 6, abs=1e-5)
+
+
+def test_a_window_shrinks_to_fit_long_candidates(folder, listwise):
+    responses = [letter * (LIMIT // 3) for letter in "xzq"]
+    first, second = mean_logits(folder, responses[:2]), mean_logits(folder, responses[1:])
+    wanted = torch.cat([first, second[1:] + first[1] - second[0]]).log_softmax(0)
+    ranking = listwise.rerank("why", responses)
+    assert scores(ranking) == pytest.approx(wanted.tolist(), abs=1e-4)
+    assert ranking.results[0].details["window"] == 2
+
+
+@pytest.mark.parametrize(
+    ("opening", "prefill"), [("", "<think>\n\n</think>\n\n"), ("<think>\n", "\n</think>\n\n")]
+)
+def test_a_thinking_model_is_refused_with_the_prefill_to_set(tmp_path, opening, prefill):
+    template = QWEN3 + "{% if add_generation_prompt %}{{ " + json.dumps(opening) + " }}{% endif %}"
+    save_language_model(tmp_path, tokenizer=chat_tokenizer("qwen3", chat_template=template))
+    verifier = {"kind": "verifier", "yes_tokens": ["yes"], "no_tokens": ["no"]}
+    for settings in (verifier, {"kind": "pairwise"}, {"kind": "listwise"}):
+        with pytest.raises(LoadError, match=re.escape(f"set prefill: {json.dumps(prefill)}")):
+            load(tmp_path, **settings)
+    with load(tmp_path, prefill=prefill, **verifier) as model:
+        assert model.render([("why", "4")]).inputs[0].text.endswith("assistant\n<think>\n\n</think>\n\n")

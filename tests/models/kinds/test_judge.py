@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rewardserve.models import LoadError, RequestError, ScoringError, load
+from rewardserve.models.generation.base import GenerationSettings
 from tests.support.checkpoints import edit_weights, save_language_model
 from tests.support.questions import chat_reply, mock_endpoint, question_ids, stock
 from tests.support.tokenizers import chat_tokenizer
@@ -94,6 +95,7 @@ def test_an_unreadable_verdict_is_an_error(endpoint):
         (chat_reply("[[nan]]"), "not a grade"),
         (chat_reply("<think>[[3]]</think>"), "nothing that matches"),
         (chat_reply("It says [[5]] and", "length"), "cut off"),
+        (chat_reply("It says [[5]] and", "error"), "cut off"),
     ]
     with remote(endpoint, samples=2) as model:
         for reply, message in unreadable:
@@ -127,7 +129,8 @@ def test_only_passing_faults_are_retried_and_no_error_shows_the_key(endpoint):
             (400, "endpoint_refused", 1),
             (401, "endpoint_failed", 1),
             (200, "endpoint_failed", 1),
-            (500, "endpoint_failed", 3),
+            (429, "endpoint_unavailable", 3),
+            (500, "endpoint_unavailable", 3),
         ]:
             endpoint.seen.clear()
             endpoint.reply = lambda body, status=status: (status, echo)
@@ -145,6 +148,18 @@ def test_a_silent_endpoint_times_out(endpoint):
     ):
         model.score(PAIR)
     released.set()
+
+
+def test_the_fingerprint_holds_only_what_decides_a_score(endpoint):
+    def fingerprint(**settings):
+        with remote(endpoint, **settings) as model:
+            return model.fingerprint
+
+    assert fingerprint() == fingerprint(api_key_env="JUDGE_KEY", endpoint_timeout=5, endpoint_concurrency=2)
+    assert fingerprint() != fingerprint(rubric="strict")
+    greedy, sampling = GenerationSettings(), GenerationSettings(temperature=1)
+    assert greedy.identity("cpu") == greedy.identity("cuda")
+    assert sampling.identity("cpu") != sampling.identity("cuda:0") == sampling.identity("cuda:1")
 
 
 def test_bad_settings_stop_the_start_without_showing_secrets(endpoint):
