@@ -111,6 +111,6 @@ class _Loader(yaml.SafeLoader):
 
 
 # An exponent needs a sign or a point before it, so that a commit such as 12e3456 stays a string.
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call, unused-ignore]
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+[eE][-+]|\d*\.\d+[eE])\d+$"), list("-+.0123456789")
 )

@@ -95,7 +95,9 @@ def application(plan: Plan, replicas: int, settings: ReplicaSettings) -> serve.A
         )
         for index, (name, where) in enumerate(plan.placed.items())
     }
-    return _deployment(serve.ingress()(Replica), NAME, replicas, plan.gpus).bind(plan, settings, placed)
+    ingress = _deployment(serve.ingress()(Replica), NAME, replicas, plan.gpus)
+    app: serve.Application = ingress.bind(plan, settings, placed)
+    return app
 
 
 def _deployment(replica: Any, name: str, replicas: int, gpus: float) -> Any:

@@ -100,13 +100,14 @@ def _decoded(image: Image) -> Any:
 @contextmanager
 def _opened(image: Image) -> Iterator[Any]:
     from PIL import Image as pillow
+    from PIL import UnidentifiedImageError
 
     try:
         with pillow.open(io.BytesIO(image.file), formats=_FORMATS) as picture:
             yield picture
     except pillow.DecompressionBombError:
         raise ItemError("too_long", f"{image.where} has far too many pixels") from None
-    except pillow.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ItemError("invalid_image", f"{image.where} is not a PNG, JPEG, WebP or GIF image") from None
     except Exception as error:  # Each decoder fails in its own way.
         raise ItemError("invalid_image", f"{image.where} cannot be read: {first_line(error)}") from None

@@ -54,7 +54,7 @@ class RowScaledLinear(nn.Module):
         self.out_features, self.in_features = values.shape
 
     @classmethod
-    def quantize(cls, layer: nn.Linear) -> "RowScaledLinear":
+    def quantize(cls, layer: Any) -> "RowScaledLinear":
         weight = layer.weight.detach().float()
         scales = weight.abs().amax(1).clamp_min(1e-12) / cls.largest
         values = weight / scales[:, None]

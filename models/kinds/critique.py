@@ -127,7 +127,7 @@ class Critique(QuestionKind[CritiqueSettings]):
             raise samples
         reads = []
         for sample in samples:
-            whole = Draft.join([cast(Draft, question.draft), Draft(sample.text.strip()), self._closing])
+            whole = Draft.join([question.written.draft, Draft(sample.text.strip()), self._closing])
             ids = self.encoder.ids_of(whole)
             if len(ids) > cast(int, self.settings.max_length):
                 problem = f"with its critique the input has {len(ids)} tokens"

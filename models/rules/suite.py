@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from rewardserve.models.rules import harness
 
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Definition = _Function | ast.ClassDef
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def _tests(tree: ast.Module) -> list[_Definition]:
                 with_methods.add(node.name)
             if node.name in named_as_tests & with_methods:
                 tests.append(node)
-        elif isinstance(node, _Definition) and node.name.startswith("test") and not _needs_arguments(node):
+        elif isinstance(node, _Function) and node.name.startswith("test") and not _needs_arguments(node):
             tests.append(node)
     return tests
 

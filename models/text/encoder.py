@@ -34,10 +34,6 @@ class Encoded:
     token_type_ids: list[int] | None = None
     written: Written = field(default=Written(Draft(), 0), repr=False, compare=False)
 
-    @property
-    def draft(self) -> Draft | None:
-        return self.written.draft
-
 
 class TextEncoder:
     """Safe to call from many threads."""

@@ -55,7 +55,7 @@ class QuestionSettings:
 class _Absent(StrictUndefined):
     """A template may test for a field that the pair lacks, but not write it."""
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> bool:  # type: ignore[override]
         return False
 
 
