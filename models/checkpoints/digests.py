@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+
+from rewardserve.models.cache_folder import cache_folder
 
 _SHA256 = re.compile("[0-9a-f]{64}")
 _BLOCK_BYTES = 1 << 22
@@ -46,8 +47,7 @@ def _memo_for(file: Path) -> Path:
     """Any write moves a file's change time, even one that restores its size and modification time."""
     stat = file.stat()
     state = [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return cache / "rewardserve" / "digests-v1" / digest_of(state)
+    return cache_folder() / "digests-v1" / digest_of(state)
 
 
 def _read_sha256(file: Path) -> str:

@@ -105,9 +105,8 @@ def _checked_tree_path(
 def _tree_path(model: Any, settings: EngineSettings, notes: list[str]) -> Path:
     dtype, shape = getattr(torch, settings.dtype), HeadShape.of(model)
     devices = [layer.input_layernorm.weight.device for layer in model.layers]
-    kernels = {
-        d.type: choose_kernels(d, dtype, shape.width, notes) for d in {d.type: d for d in devices}.values()
-    }
+    one_of_each = {device.type: device for device in devices}
+    kernels = {name: choose_kernels(each, dtype, shape.width, notes) for name, each in one_of_each.items()}
     budget = hardware.batch_tokens(settings, model.config)
     slots = hardware.cached_tokens(
         settings, 2 * shape.key_heads * shape.width * dtype.itemsize * len(devices)

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from rewardserve.models.cache_folder import cache_folder
 from rewardserve.models.engine.kernels.portable import AttentionRule, Kernels, Norm, Rotation, Routes, Rows
 from rewardserve.models.engine.kernels.tiles import cut_tiles
 from rewardserve.models.engine.reads import Ints
@@ -111,7 +112,7 @@ def _load_library(compiler: str) -> ctypes.CDLL:
     macros = _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
     sources = b"".join(file.read_bytes() for file in (*_SOURCES, _HEADER))
     digest = hashlib.sha256(repr(command).encode() + macros + sources).hexdigest()[:16]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rewardserve")
+    folder = cache_folder()
     library = folder / f"kernels-{digest}.so"
     if not library.exists():
         folder.mkdir(parents=True, exist_ok=True)
