@@ -31,6 +31,8 @@ class RequestOptions(_Request):
     weights: dict[str, FiniteFloat] | None = Field(None, description="A weight for each objective.")
     profile: str | None = Field(None, description="A set of weights that the settings name.")
     per_token: bool | None = Field(None, description="Also give a value for each token.")
+    run: str | None = Field(None, min_length=1, max_length=128, description="The training run to monitor.")
+    step: int | None = Field(None, ge=0, lt=2**53, description="The run's current step.")
 
 
 # What a pair holds is only described here. The model checks each pair by itself, so that
@@ -47,6 +49,7 @@ class SharedFields(_Request):
     context: SkipValidation[str | None] = None
     task: SkipValidation[str | None] = None
     finished: SkipValidation[bool | None] = None
+    group: SkipValidation[str | int | None] = None
 
 
 class Pair(SharedFields):
@@ -56,6 +59,8 @@ class Pair(SharedFields):
     steps: SkipValidation[list[str] | None] = None
     messages: SkipValidation[list[Message] | None] = None
     text: SkipValidation[str | None] = None
+    logprob: SkipValidation[float | None] = None
+    reference_logprob: SkipValidation[float | None] = None
 
 
 Candidate = SkipValidation[str | Pair]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,14 @@ class Catalog:
 
     models: Sequence[Mapping[str, Any]]
     default: str | None = None
+    server: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that only a server reads, and checks."""
 
     @classmethod
     def parse(cls, document: object) -> "Catalog":
         if not isinstance(document, dict):
-            raise LoadError("the settings must be a mapping with `models`, and optionally `default`")
-        if message := unknown_keys(document, ("models", "default"), "top-level setting"):
+            raise LoadError("the settings must be a mapping with `models`, and perhaps `default` or `server`")
+        if message := unknown_keys(document, ("models", "default", "server"), "top-level setting"):
             raise LoadError(message)
         models = document.get("models")
         if not isinstance(models, list) or not models:
@@ -33,7 +35,9 @@ class Catalog:
         for index, model in enumerate(models):
             if not isinstance(model, dict):
                 raise LoadError(f"models[{index}] must be a mapping, such as {{name: mine, path: org/model}}")
-        return cls(models, document.get("default"))
+        if not isinstance(server := document.get("server"), dict | None):
+            raise LoadError("`server` must be a mapping, such as {max_pairs: 1000}")
+        return cls(models, document.get("default"), server or {})
 
     @classmethod
     def read(cls, path: Path) -> "Catalog":
@@ -49,7 +53,7 @@ class Catalog:
     def filled_in(self, fallbacks: Mapping[str, Any]) -> "Catalog":
         """Gives every model that has a checkpoint these settings, except where it has its own."""
         models = [{**fallbacks, **model} if "path" in model else model for model in self.models]
-        return Catalog(models, self.default)
+        return replace(self, models=models)
 
     def settings(self) -> list[ModelSettings]:
         """Checks all that needs no checkpoint."""

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from rewardserve.models.errors import ItemError
 from rewardserve.models.images import Image
+from rewardserve.models.options import is_finite_number
 
 Message = dict[str, Any]
 """`role` and a string `content`; perhaps `reasoning_content`, `tool_calls`, `tool_call_id` and `name`.
@@ -42,6 +43,11 @@ class Pair:
     task: str | None = None
     finished: bool = True
     """False for a rollout that was cut off."""
+    group: str | int | None = None
+    """Equal for the rollouts that a trainer compares with each other."""
+    logprob: float | None = None
+    """Of the whole response, under the policy."""
+    reference_logprob: float | None = None
 
     @property
     def images(self) -> list[Image]:
@@ -203,6 +209,12 @@ def _identifier(value: object, where: str) -> str | int:
     return _string(value, where) if isinstance(value, str) else value
 
 
+def _number(value: object, where: str) -> float:
+    if not is_finite_number(value):
+        _refuse(f"{where} must be a finite number, not {_describe(value)}")
+    return float(cast(float, value))
+
+
 def _boolean(value: object, where: str) -> bool:
     if not isinstance(value, bool):
         _refuse(f"{where} must be true or false, not {_describe(value)}")
@@ -277,6 +289,9 @@ _FIELDS: dict[str, Callable[[object, str], Any]] = {
     "context": _string,
     "task": _string,
     "finished": _boolean,
+    "group": _identifier,
+    "logprob": _number,
+    "reference_logprob": _number,
 }
 
 _MESSAGE_FIELDS: dict[str, Callable[[object, str], Any]] = {

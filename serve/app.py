@@ -13,7 +13,7 @@ from rewardserve.serve.routes import scoring, status
 from rewardserve.serve.service import Service
 
 
-def create_app(service: Service, api_key: str | None = None) -> FastAPI:
+def create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="rewardserve",
         summary="Turns (prompt, response) pairs into rewards.",
@@ -25,7 +25,7 @@ def create_app(service: Service, api_key: str | None = None) -> FastAPI:
     app.state.service = service
     app.include_router(scoring.router)
     app.include_router(status.router)
-    app.add_middleware(Gateway, metrics=service.metrics, api_key=api_key)
+    app.add_middleware(Gateway, metrics=service.metrics, api_key=service.settings.api_key)
     complete_description(app, service.default, any_model=next(iter(service.models)))
     return app
 

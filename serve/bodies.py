@@ -17,7 +17,7 @@ from rewardserve.serve.errors import HTTPError
 Body = TypeVar("Body", bound=RequestOptions)
 
 PROBLEMS_SHOWN = 10
-_JSON_OPTIONS = {"weights", "per_token"}
+_JSON_OPTIONS = {"weights", "per_token", "step"}
 
 
 async def read_body(request: Request, schema: type[Body]) -> Body:

@@ -24,6 +24,7 @@ from rewardserve.models.errors import RewardError
 from rewardserve.serve.allocator import keep_freed_memory
 from rewardserve.serve.errors import HTTPError, StartError
 from rewardserve.serve.plan import Plan
+from rewardserve.serve.settings import ServiceSettings
 
 NAME = "rewardserve"
 MAX_ONGOING_REQUESTS = 100_000
@@ -41,7 +42,7 @@ class ReplicaSettings:
     """Left to itself, Ray would give the model one core."""
     home: str
     """Where the caches are. Ray's own processes have another home."""
-    api_key: str | None = field(default=None, repr=False)
+    service: ServiceSettings = field(default_factory=ServiceSettings)
 
 
 class Replica:
@@ -53,9 +54,9 @@ class Replica:
             from rewardserve.serve.service import Service
 
             senders = {name: _sender(name, handle) for name, handle in placed.items()}
-            self._service = Service(await plan.load(senders), plan.default)
+            self._service = Service(await plan.load(senders), plan.default, settings.service)
             await self._service.start()
-        self._app = create_app(self._service, settings.api_key)
+        self._app = create_app(self._service)
 
     def check_health(self) -> None:
         _require_working(backbone for model in self._service.models.values() for backbone in model.backbones)
@@ -91,7 +92,7 @@ class PlacedReplica:
 def application(plan: Plan, replicas: int, settings: ReplicaSettings) -> serve.Application:
     placed = {
         name: _deployment(PlacedReplica, _deployment_name(index, name), where.replicas, where.gpus or 0).bind(
-            plan, replace(settings, api_key=None), name
+            plan, replace(settings, service=replace(settings.service, api_key=None)), name
         )
         for index, (name, where) in enumerate(plan.placed.items())
     }

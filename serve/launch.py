@@ -34,7 +34,7 @@ def run_server(settings: ServerSettings, on_ready: Callable[[str, Path], None]) 
     ):
         _on_stop_signals(_interrupt)  # Ray has put in its own handler.
         _deploy(settings, address, planned, cluster)
-        if settings.api_key is None and not address.is_loopback:
+        if settings.service.api_key is None and not address.is_loopback:
             print(f"Warning: anyone who can reach {address.host} can score. Set --api-key.", file=sys.stderr)
         with suppress(KeyboardInterrupt):
             on_ready(address.url, cluster.logs)
@@ -54,7 +54,7 @@ def _deploy(
     if (needed := plan.cards_needed(settings.replicas)) > cluster.gpus:
         raise StartError(f"the replicas need {needed} GPU(s), but Ray finds {cluster.gpus}")
     threads = _threads_for_each(plan.computing_processes(settings.replicas))
-    replica = ReplicaSettings(threads, str(Path.home()), settings.api_key)
+    replica = ReplicaSettings(threads, str(Path.home()), settings.service)
     deploy(application(plan, settings.replicas, replica))
 
 

@@ -6,13 +6,27 @@ from rewardserve.models.errors import LoadError, RewardError
 from rewardserve.models.model import RewardModel
 from rewardserve.serve.errors import HTTPError
 from rewardserve.serve.metrics import Metrics
+from rewardserve.serve.monitor.book import RunBook
+from rewardserve.serve.monitor.watcher import Monitor
+from rewardserve.serve.settings import ServiceSettings
+from rewardserve.serve.shared import InProcess, Shared
 
 
 class Service:
-    def __init__(self, models: Sequence[RewardModel], default: str | None = None) -> None:
+    def __init__(
+        self,
+        models: Sequence[RewardModel],
+        default: str | None = None,
+        settings: ServiceSettings | None = None,
+        runs: Shared[RunBook] | None = None,
+    ) -> None:
+        """Without `runs`, this replica is the whole service and keeps them itself."""
+        self.settings = settings or ServiceSettings()
         self.models = {model.name: model for model in models}
         self.default = models[0].name if len(models) == 1 else default
         self.metrics = Metrics()
+        runs = runs or InProcess(RunBook(self.settings.monitor))
+        self.monitor = Monitor(self.settings.monitor, self.models, runs)
         self.ready = False
 
     async def start(self) -> None:

@@ -10,7 +10,7 @@ from rewardserve.serve import examples
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.flags import add_flag, add_model_flags, catalog_from
 from rewardserve.serve.launch import run_server
-from rewardserve.serve.settings import ServerSettings
+from rewardserve.serve.settings import ServerSettings, ServiceSettings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,13 +22,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     api_key = os.environ.get("REWARDSERVE_API_KEY")
     add_flag(parser, "--api-key", str, "the bearer token that callers must send", default=api_key)
     add_flag(parser, "--example", bool, "print one rerank once the server is ready")
+    for each in ServiceSettings.declared():
+        default = "" if each.default is None else f" (default: {each.default})"
+        flag = "--" + each.name.replace("_", "-")
+        add_flag(parser, flag, each.metadata["kind"], each.metadata["meaning"] + default)
 
 
 def run(arguments: Namespace) -> None:
-    settings = ServerSettings(
-        catalog_from(arguments), arguments.host, arguments.port, arguments.replicas, arguments.api_key
-    )
-    run_server(settings, lambda url, logs: _announce(url, logs, settings.api_key, arguments.example))
+    catalog = catalog_from(arguments)
+    flags = {each.name: getattr(arguments, each.name) for each in ServiceSettings.declared()}
+    given = {key: value for key, value in flags.items() if value is not None}
+    service = ServiceSettings.parse({**catalog.server, **given}, arguments.api_key)
+    settings = ServerSettings(catalog, arguments.host, arguments.port, arguments.replicas, service)
+    run_server(settings, lambda url, logs: _announce(url, logs, service.api_key, arguments.example))
 
 
 def _announce(url: str, logs: Path, api_key: str | None, with_example: bool) -> None:

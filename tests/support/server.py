@@ -16,6 +16,7 @@ from starlette.testclient import TestClient
 
 from rewardserve.serve.app import create_app
 from rewardserve.serve.service import Service
+from rewardserve.serve.settings import ServiceSettings
 
 START_SECONDS = 240
 STOP_SECONDS = 60
@@ -86,11 +87,11 @@ class Server:
             time.sleep(0.1)
 
 
-def app_client(*models, default=None, api_key=None):
+def app_client(*models, default=None, api_key=None, **server_settings):
     """An HTTP client for the started application, with no Ray and no socket."""
-    service = Service(models, default)
+    service = Service(models, default, ServiceSettings.parse(server_settings, api_key))
     asyncio.run(service.start())
-    return TestClient(create_app(service, api_key))
+    return TestClient(create_app(service))
 
 
 def metric(exposition, name, **labels):

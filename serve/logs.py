@@ -1,0 +1,14 @@
+"""The form of the server's log."""
+
+from dataclasses import dataclass
+
+from rewardserve.models.keys import require_choice
+from rewardserve.serve.setting import setting
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    log_format: str = setting("text", str, "text or json")
+
+    def __post_init__(self) -> None:
+        require_choice(self, "log_format", ("text", "json"))

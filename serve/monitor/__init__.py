@@ -1,0 +1,1 @@
+"""Watches training runs for signs that the policy is gaming its reward."""

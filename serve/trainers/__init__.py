@@ -1,0 +1,1 @@
+"""What the trainers' own routes have in common."""
