@@ -58,8 +58,12 @@ def catalog_from(arguments: Namespace) -> Catalog:
     if not model and not config:
         raise StartError("name a MODEL (a hub name, a folder or `demo`), or give --config FILE")
     catalog = Catalog.read(Path(config)) if config else Catalog([{"path": model}])
+    return catalog.filled_in(model_flags_given(arguments))
+
+
+def model_flags_given(arguments: Namespace) -> dict[str, Any]:
     flags = {key: getattr(arguments, key) for key, *_ in _MODEL_FLAGS}
-    return catalog.filled_in({key: value for key, value in flags.items() if value is not None})
+    return {key: value for key, value in flags.items() if value is not None}
 
 
 def _how_to_read(kind: Callable[[str], Any]) -> dict[str, Any]:

@@ -1,22 +1,17 @@
-"""Reads pairs to score from a JSON Lines file."""
+"""The pairs to score that a row of a file holds."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
-from rewardserve.models.errors import ItemError, RewardError
+from rewardserve.models.errors import ItemError
 from rewardserve.models.pairs import Pair
+from rewardserve.models.quality.tables import DataError, Record
 
 _RESPONSE_FORMS = (["response"], ["responses"], ["chosen", "rejected"])
 _FORMS_IN_WORDS = "prompt with response, responses, steps, or chosen and rejected; or messages"
 _SHARED_FIELDS = ("tools", "reference", "principle", "context", "task", "finished")
-
-
-class DataError(RewardError):
-    """A file of rows cannot be used. The message names the file and the line."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +22,12 @@ class Example:
     where: str
 
 
-def read_examples(path: Path, max_rows: int | None = None) -> list[Example]:
-    rows = islice(_rows(path), max_rows)
-    if examples := [example for where, row in rows for example in examples_of(row, where)]:
-        return examples
-    raise DataError(f"{path} has no rows")
+def read_examples(records: Iterable[Record]) -> list[Example]:
+    return [example for record in records for example in examples_of(record.fields, record.where)]
 
 
-def examples_of(row: Any, where: str) -> list[Example]:
-    if not isinstance(row, dict):
-        raise DataError(f"{where}: a row must be one JSON object on one line, not {type(row).__name__}")
+def examples_of(row: Mapping[str, Any], where: str) -> list[Example]:
+    """One for each response of a row, given by its canonical fields."""
     given = {name: value for name, value in row.items() if value is not None}
     shared = {name: given[name] for name in _SHARED_FIELDS if name in given}
     if not isinstance(shared.get("context", ""), str):  # Some data sets keep their conversations there.
@@ -57,27 +48,6 @@ def examples_of(row: Any, where: str) -> list[Example]:
     ]
 
 
-def _rows(path: Path) -> Iterator[tuple[str, Any]]:
-    try:
-        with path.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
-                if line.strip():
-                    where = f"{path}, line {number}"
-                    yield where, _parse(line, where)
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}") from None
-
-
-def _parse(line: bytes, where: str) -> Any:
-    try:
-        return json.loads(line.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise DataError(f"{where} is not UTF-8; save the file as UTF-8") from None
-    except json.JSONDecodeError as error:
-        problem = f"{error.msg}, at character {error.pos + 1}"
-        raise DataError(f"{where} is not JSON ({problem}); each line must be one whole JSON object") from None
-
-
 def _responses(row: dict[str, Any], where: str) -> dict[str, Any]:
     """By the field that each came from. Empty for a row that is one whole conversation."""
     names = [name for form in _RESPONSE_FORMS for name in form if name in row]
@@ -85,7 +55,8 @@ def _responses(row: dict[str, Any], where: str) -> dict[str, Any]:
         return {}
     if names not in _RESPONSE_FORMS:
         raise DataError(
-            f"{where}: a row needs {_FORMS_IN_WORDS}. This one has {', '.join(row) or 'no fields'}"
+            f"{where}: a row needs {_FORMS_IN_WORDS}. This one has {', '.join(row) or 'no fields'}. "
+            "Other names can be mapped, as in --columns prompt=NAME,response=NAME"
         )
     if names != ["responses"]:
         return {name: row[name] for name in names}

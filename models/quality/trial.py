@@ -10,7 +10,8 @@ from multiprocessing import get_context
 from typing import Any
 
 from rewardserve.models.errors import RewardError, ScoringError
-from rewardserve.models.quality.rows import DataError, Example
+from rewardserve.models.quality.rows import Example
+from rewardserve.models.quality.tables import DataError
 
 Fields = Mapping[str, Any]
 

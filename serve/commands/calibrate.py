@@ -2,21 +2,21 @@
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from pathlib import Path
 from typing import get_args
 
 import yaml
 
 from rewardserve.models.options import Truncation
 from rewardserve.models.quality.rows import read_examples
+from rewardserve.serve.file_flags import FILE_HELP, add_file_flags, records_from
 from rewardserve.serve.flags import add_model_flags, catalog_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_model_flags(parser)
     add = parser.add_argument
-    add("file", metavar="FILE", help="JSON Lines like those that the model will score")
-    add("--rows", type=_count, metavar="N", help="read only the first N rows of FILE")
+    add("file", metavar="FILE", help=f"rows like those that the model will score: {FILE_HELP}")
+    add_file_flags(parser)
     add("--name", help="which model, where the settings file has several")
     add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
     add("--length-penalty", action="store_true", help="also cancel the model's liking for length")
@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     catalog = catalog_from(arguments)
-    examples = read_examples(Path(arguments.file), arguments.rows)
+    examples = read_examples(records_from(arguments))
     from rewardserve.models.quality.calibrate import calibrate
 
     models = catalog.chosen(arguments.name)
@@ -35,12 +35,6 @@ def run(arguments: Namespace) -> None:
     for line in [f"For {models[-1].name}, from {len(examples)} pairs of {arguments.file}.", *found.notes]:
         print(f"# {line}")
     print(yaml.safe_dump(found.settings, sort_keys=False, default_flow_style=None), end="")
-
-
-def _count(text: str) -> int:
-    if not text.isdigit() or not int(text):
-        raise ArgumentTypeError(f"must be a whole number of at least 1, not {text}")
-    return int(text)
 
 
 def _share(text: str) -> float:

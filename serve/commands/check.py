@@ -6,7 +6,6 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, get_args
 
 from rewardserve.models.engine.settings import DType
@@ -17,6 +16,7 @@ from rewardserve.models.quality.check import Agreement, Tolerance, compare
 from rewardserve.models.quality.rows import Example, read_examples
 from rewardserve.models.quality.samples import built_in_examples
 from rewardserve.models.quality.trial import Trial
+from rewardserve.serve.file_flags import FILE_HELP, add_file_flags, records_from
 from rewardserve.serve.flags import add_model_flags, catalog_from
 
 OUT_OF_TOLERANCE = 3
@@ -27,8 +27,8 @@ _UNDER_TEST = ("dtype", "quantization", "deterministic", "max_batch_tokens", "pr
 def add_arguments(parser: ArgumentParser) -> None:
     add_model_flags(parser)
     add = parser.add_argument
-    add("file", nargs="?", metavar="FILE", help="JSON Lines to score (default: built-in samples)")
-    add("--rows", type=_within(int, 1, math.inf), metavar="N", help="read only the first N rows of FILE")
+    add("file", nargs="?", metavar="FILE", help=f"{FILE_HELP} (default: built-in samples)")
+    add_file_flags(parser)
     add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
     add("--url", help="check this running server; MODEL is then loaded only as the reference")
     add("--name", help="which model, where the server or the settings file has several")
@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> int:
     if arguments.config and not arguments.file:  # With no MODEL before it, FILE was taken for one.
         arguments.model, arguments.file = None, arguments.model
     settings = _chosen_model(arguments)
-    examples = read_examples(Path(arguments.file), arguments.rows) if arguments.file else built_in_examples()
+    examples = read_examples(records_from(arguments)) if arguments.file else built_in_examples()
     options = {"on_error": "fail"} | ({"truncation": arguments.truncation} if arguments.truncation else {})
 
     _progress(f"Scoring {len(examples)} pairs...")

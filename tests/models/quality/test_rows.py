@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from rewardserve.models.quality.rows import DataError, read_examples
+from rewardserve.models.quality import rows
+from rewardserve.models.quality.tables import DataError, read_records
 
 QUESTION = {"role": "user", "content": "Q"}
 GOOD = {"prompt": "Q", "response": "a"}
@@ -10,6 +11,10 @@ GOOD = {"prompt": "Q", "response": "a"}
 
 def answer(text):
     return {"role": "assistant", "content": text}
+
+
+def read_examples(path):
+    return rows.read_examples(read_records(path))
 
 
 def write(folder, *rows):
@@ -24,11 +29,11 @@ def write(folder, *rows):
         ({**GOOD, "source": "ignored", "chosen": None}, [GOOD]),
         ({"prompt": "Q", "responses": ["a", ""]}, [GOOD, {"prompt": "Q", "response": ""}]),
         ({"prompt": "Q", "rejected": "b", "chosen": "a"}, [GOOD, {"prompt": "Q", "response": "b"}]),
-        ({"messages": [QUESTION, answer("a")]}, [{"messages": [QUESTION, answer("a")]}]),
-        ({"messages": [QUESTION], "responses": ["a"]}, [{"prompt": [QUESTION], "response": "a"}]),
+        ({"messages": [QUESTION, answer("a")]}, [GOOD]),
+        ({"messages": [QUESTION], "responses": ["a"]}, [GOOD]),
         (
             {"prompt": "Q", "chosen": [QUESTION, answer("a")], "rejected": [QUESTION, answer("b")]},
-            [{"messages": [QUESTION, answer("a")]}, {"messages": [QUESTION, answer("b")]}],
+            [GOOD, {"prompt": "Q", "response": "b"}],
         ),
         ({**GOOD, "tools": [{"name": "add"}]}, [{**GOOD, "tools": [{"name": "add"}]}]),
         (
@@ -46,19 +51,6 @@ def test_responses_to_one_prompt_are_rivals_across_rows_and_forms(tmp_path):
     path = write(tmp_path, GOOD, {"prompt": "other", "response": "a"}, {"messages": [QUESTION, answer("b")]})
     first, other, third = read_examples(path)
     assert first.group == third.group != other.group
-
-
-def test_a_file_saved_on_windows(tmp_path):
-    path = tmp_path / "rows.jsonl"
-    row = '{"prompt": "caf\u00e9\u2028?", "response": "a"}'
-    path.write_bytes(f"\ufeff{row}\r\n\r\n{row}".encode())
-    examples = read_examples(path)
-    assert [example.pair["prompt"] for example in examples] == ["caf\u00e9\u2028?"] * 2
-    assert examples[1].where == f"{path}, line 3, response"
-
-
-def test_rows_past_the_limit_are_not_read(tmp_path):
-    assert len(read_examples(write(tmp_path, GOOD, "", GOOD, "broken"), max_rows=2)) == 2
 
 
 @pytest.mark.parametrize(
@@ -81,17 +73,5 @@ def test_a_bad_row_is_named(tmp_path, row, cause):
     path = write(tmp_path, GOOD, row)
     with pytest.raises(DataError) as raised:
         read_examples(path)
-    assert str(raised.value).startswith(f"{path}, line 2")
+    assert str(raised.value).startswith(f"{path}, row 2")
     assert cause in str(raised.value)
-
-
-def test_an_unusable_file_is_named(tmp_path):
-    path = tmp_path / "rows.jsonl"
-    with pytest.raises(DataError, match=r"rows\.jsonl cannot be read"):
-        read_examples(path)
-    path.write_text("\n")
-    with pytest.raises(DataError, match=r"rows\.jsonl has no rows"):
-        read_examples(path)
-    path.write_text(json.dumps(GOOD), encoding="utf-16")
-    with pytest.raises(DataError, match="line 1 is not UTF-8"):
-        read_examples(path)

@@ -87,7 +87,7 @@ def test_a_rule_is_given_each_rows_reference(calibrate, tmp_path):
         (
             ["--max-length", 64],
             [ROWS[1], {"prompt": "a", "response": "word " * 99}],
-            "line 2, response: the input",
+            "row 2, response: the input",
         ),
     ],
 )

@@ -69,7 +69,7 @@ def test_a_server_is_accepted_only_with_the_right_weights(model, url, tmp_path, 
 def test_a_pair_that_the_server_refuses_is_named_by_its_row(model, url, rows, capsys):
     rows.write_text(rows.read_text() + "\n" + json.dumps({"prompt": PROMPT, "response": "long " * 2000}))
     assert main(["check", model, str(rows), "--url", url]) == 1
-    assert f"{rows}, line 2, response: " in capsys.readouterr().err
+    assert f"{rows}, row 2, response: " in capsys.readouterr().err
 
 
 def test_a_url_that_is_no_url(model, capsys):

@@ -1,0 +1,82 @@
+"""Which of a file's columns is the prompt, which the response, and so on."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from rewardserve.models.quality.tables.record import DataError
+
+_SYNONYMS = {
+    "prompt": ("question", "instruction", "query", "problem"),
+    "response": ("completion", "output", "generation"),
+    "responses": ("completions", "outputs", "generations", "candidates"),
+    "chosen": ("chosen_response", "response_chosen", "text_chosen", "preferred"),
+    "rejected": ("rejected_response", "response_rejected", "text_rejected", "dispreferred"),
+    "messages": ("conversation", "conversations"),
+    "reference": ("ground_truth", "reference_answer"),
+    "system": ("system_prompt",),
+    "steps": (),
+}
+_LAST_RESORTS = {"prompt": "input", "response": "answer", "responses": "answers"}
+"""Beside a better name these mean something else, such as the right answer."""
+_RESPONSE_FORMS = ("response", "responses", "chosen", "steps")
+_KNOWN = {*_SYNONYMS, *_LAST_RESORTS.values(), *(name for names in _SYNONYMS.values() for name in names)}
+
+
+def plain(name: str) -> str:
+    """`Chosen Response ` is `chosen_response`."""
+    return re.sub(r"[\s-]+", "_", name.strip("\ufeff\u200b").strip().lower())
+
+
+class Columns:
+    """Names the columns of one file's rows."""
+
+    def __init__(self, mapped: Mapping[str, str]) -> None:
+        """`mapped` gives the file's column for a canonical name, or "" if the file has none."""
+        self._mapped = {plain(name): plain(column) for name, column in mapped.items()}
+        self._last: tuple[Sequence[str], dict[str, str]] | None = None
+        self._resorts: Collection[str] = _LAST_RESORTS
+
+    def knows(self, name: str) -> bool:
+        return bool(name := plain(name)) and (name in _KNOWN or name in self._mapped.values())
+
+    def sources(self, names: Sequence[str], where: str) -> dict[str, str]:
+        """For each field, the column that it comes from."""
+        if self._last is None or self._last[0] != names:
+            self._last = names, self._resolve(names, where)
+        return self._last[1]
+
+    def _resolve(self, names: Sequence[str], where: str) -> dict[str, str]:
+        free: dict[str, str] = {}
+        for name in names:
+            if (first := free.setdefault(plain(name), name)) != name and self.knows(name):
+                raise DataError(f"{where} has both {first!r} and {name!r}; rename one of them")
+        if absent := [column for column in self._mapped.values() if column and column not in free]:
+            raise DataError(f"{where} has no column {absent[0]!r}; it has {', '.join(names)}")
+        sources = {field: free[column] for field, column in self._mapped.items() if column}
+        free = {key: name for key, name in free.items() if key not in (*self._mapped, *self._mapped.values())}
+        sources |= {field: free.pop(field) for field in _SYNONYMS if field in free}
+        answered = any(form in sources for form in _RESPONSE_FORMS)
+        for field, synonyms in _SYNONYMS.items():
+            found = [name for name in synonyms if name in free]
+            if not found or field in (*sources, *self._mapped) or (answered and field.startswith("response")):
+                continue
+            if len(found) > 1:
+                choices = " or ".join(free[name] for name in found)
+                raise DataError(
+                    f"{where}: the {field} could be {choices}; choose with --columns {field}=NAME"
+                )
+            sources[field] = free.pop(found[0])
+        self._take_last_resorts(sources, free)
+        return {name.strip().lower(): name for name in free.values()} | sources
+
+    def _take_last_resorts(self, sources: dict[str, str], free: dict[str, str]) -> None:
+        """Only those that the first row took: a later row that lacks its response must not get its answer."""
+        taken = []
+        for field in self._resorts:
+            rivals = ("prompt",) if field == "prompt" else _RESPONSE_FORMS
+            settled = field in self._mapped or any(name in sources for name in (*rivals, "messages"))
+            if not settled and _LAST_RESORTS[field] in free:
+                sources[field] = free.pop(_LAST_RESORTS[field])
+                taken.append(field)
+        if self._last is None:
+            self._resorts = taken

@@ -1,0 +1,61 @@
+"""From a file or a hub data set to records with canonical fields."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from types import MappingProxyType
+
+from rewardserve.models.quality.tables.cells import CellDecoder
+from rewardserve.models.quality.tables.columns import Columns, plain
+from rewardserve.models.quality.tables.conversations import tidy
+from rewardserve.models.quality.tables.files import read_file
+from rewardserve.models.quality.tables.hub import is_hub_name, read_hub
+from rewardserve.models.quality.tables.record import DataError, Record, Row, place
+
+log = logging.getLogger(__name__)
+
+
+def read_records(
+    path: str | os.PathLike[str],
+    columns: Mapping[str, str] = MappingProxyType({}),
+    *,
+    rows: int | None = None,
+    encoding: str | None = None,
+    quiet: bool = False,
+) -> Iterator[Record]:
+    """Streams the first `rows` rows, or all. It raises DataError for a bad row, and if there is none.
+
+    `columns` gives the file's column for a canonical name: `{"prompt": "Frage"}`. What is passed over,
+    such as a title, is logged unless `quiet`.
+    """
+    source, names, cells = os.fspath(path), Columns(columns), CellDecoder()
+    note = log.debug if quiet else log.warning
+    found = read_hub(source) if is_hub_name(source) else read_file(source, names, encoding, note)
+    record, has_system = None, False
+    for row in islice(found, rows):
+        record = _record(row, place(source, row.number), names, cells)
+        if record.fields.get("system") and not has_system:
+            has_system = True
+            note(f"{source}: its system column is read as the system prompt (--columns system= stops that)")
+        yield record
+    if record is None:
+        raise DataError(f"{source} has no rows")
+
+
+def _record(row: Row, where: str, names: Columns, cells: CellDecoder) -> Record:
+    if not isinstance(row.values, dict):
+        raise DataError(f"{where}: a row must be one JSON object, not {type(row.values).__name__}")
+    sources = names.sources(list(row.values), where)
+    values = {field: row.values[column] for field, column in sources.items()}
+    if row.untyped:
+        values = cells.decode(values, where)
+    fields = {name: value for name, value in values.items() if not _is_null(value)}
+    tidy(fields, plain(sources.get("prompt", "")))
+    return Record(fields, row.values, where)
+
+
+def _is_null(value: object) -> bool:
+    """pandas writes NaN for a missing value."""
+    return value is None or (isinstance(value, float) and math.isnan(value))

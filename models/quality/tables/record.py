@@ -1,0 +1,37 @@
+"""One row of a user's file, whatever the file's format."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rewardserve.models.errors import RewardError
+
+
+class DataError(RewardError):
+    """A file of rows cannot be used. The message names the file, the row and the cause."""
+
+
+@dataclass(frozen=True)
+class Record:
+    fields: dict[str, Any]
+    """Known columns under their canonical names, and the rest under their own, in lower case.
+
+    Nulls are left out, CSV cells are decoded, and a conversation is split into its prompt and response.
+    """
+    original: dict[str, Any]
+    """As in the file."""
+    where: str
+    """Such as `pairs.csv, row 7`."""
+
+
+class Row(NamedTuple):
+    """What a format's reader yields."""
+
+    number: int
+    """As an editor or a spreadsheet would show it."""
+    values: Any
+    untyped: bool = False
+    """Whether the format holds only text, so that lists and numbers have yet to be decoded."""
+
+
+def place(source: object, number: int) -> str:
+    return f"{source}, row {number}"

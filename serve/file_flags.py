@@ -1,0 +1,55 @@
+"""The flags of every command that reads a file of rows."""
+
+import io
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+
+from rewardserve.models.quality.tables import Record, read_records
+
+FILE_HELP = "JSON Lines, JSON, CSV, TSV or Parquet, or the name of a hub data set"
+
+
+def add_file_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--columns",
+        type=_columns,
+        default={},
+        metavar="FIELD=COLUMN,...",
+        help="which of the file's columns to read, such as prompt=Frage,response=Antwort",
+    )
+    add("--rows", type=count, metavar="N", help="read only the first N rows")
+    add("--encoding", type=_encoding, help="of a file that is not UTF-8 or UTF-16, such as cp1252")
+
+
+def records_from(arguments: Namespace, file: str | None = None, quiet: bool = False) -> Iterator[Record]:
+    """Those of `file`, or else of the argument of that name, read as the flags say."""
+    return read_records(
+        file or arguments.file,
+        arguments.columns,
+        rows=arguments.rows,
+        encoding=arguments.encoding,
+        quiet=quiet,
+    )
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"must be a whole number of at least 1, not {text}")
+    return int(text)
+
+
+def _columns(text: str) -> dict[str, str]:
+    parts = [part.partition("=") for part in text.split(",")]
+    columns = {field.strip(): column.strip() for field, equals, column in parts if equals and field.strip()}
+    if len(columns) < len(parts):
+        raise ArgumentTypeError(f"must name each field once, as in prompt=Frage,response=Antwort, not {text}")
+    return columns
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise ArgumentTypeError(f"{name} is not a known text encoding") from None
+    return name

@@ -1,0 +1,72 @@
+"""The flags by which a command is given its model: MODEL, a settings file, or a running server."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+from rewardserve.models.errors import RewardError
+from rewardserve.models.options import Truncation
+from rewardserve.models.quality.target import BatchingTarget, Fields, LocalTarget
+from rewardserve.serve.file_flags import add_file_flags
+from rewardserve.serve.flags import add_model_flags, catalog_from, model_flags_given
+from rewardserve.serve.terminal import ProgressBar
+
+
+def add_target_flags(parser: ArgumentParser) -> None:
+    """Adds the optional positional MODEL too, so call it before adding FILE."""
+    add_model_flags(parser)
+    add = parser.add_argument
+    add("--url", help="use this running server, and load nothing here")
+    add("--name", help="which model, where the server or the settings file has several")
+    add("--api-key", help="for the server [REWARDSERVE_API_KEY]")
+    add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
+    add_file_flags(parser)
+    add("--json", action="store_true", help="print the result as JSON")
+
+
+@contextmanager
+def open_target(arguments: Namespace, model: str | None = None) -> Iterator[BatchingTarget]:
+    """`model` opens another than the flags name: one of the server's or the settings file's, or a path."""
+    options = {"truncation": arguments.truncation} if arguments.truncation else {}
+    opener = _on_server if arguments.url else _in_process
+    with opener(arguments, model, options) as target, ProgressBar(target.name) as target.progress:
+        yield target
+
+
+@contextmanager
+def _on_server(arguments: Namespace, model: str | None, options: Fields) -> Iterator[BatchingTarget]:
+    from rewardserve.clients import RewardClient
+    from rewardserve.serve.url_target import UrlTarget
+
+    if arguments.config:
+        raise RewardError("give either --url or --config, not both")
+    if unused := ", ".join(model_flags_given(arguments)):
+        print(
+            f"With --url the server's own settings apply, and these are not used: {unused}", file=sys.stderr
+        )
+    try:
+        client = RewardClient(arguments.url, api_key=arguments.api_key)
+    except ValueError as error:
+        raise RewardError(str(error)) from None
+    with client:
+        yield UrlTarget(client, model or arguments.name or arguments.model, options)
+
+
+@contextmanager
+def _in_process(arguments: Namespace, model: str | None, options: Fields) -> Iterator[BatchingTarget]:
+    name = arguments.name
+    if model and arguments.config and model in _names_in(arguments):
+        name = model
+    elif model:
+        arguments, name = Namespace(**{**vars(arguments), "model": model, "config": None}), None
+    catalog = catalog_from(arguments)
+    from rewardserve.models.loading import build_last  # Deferred, as it needs torch.
+
+    with build_last(catalog.chosen(name)) as loaded:
+        yield LocalTarget(loaded, options)
+
+
+def _names_in(arguments: Namespace) -> list[str]:
+    return [str(entry.get("name", entry.get("path"))) for entry in catalog_from(arguments).models]

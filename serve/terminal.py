@@ -1,0 +1,62 @@
+"""What commands show: tables on standard output, and progress on standard error."""
+
+import re
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rewardserve.models.quality.target import Progress
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_FIGURE = re.compile(r"[-+]?\d|-?$")
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns of figures go to the right. None shows as a dash, and an empty header is left out."""
+    body = [[_shown(value) for value in row] for row in rows]
+    lines = [[*map(_shown, header)], *body] if header else body
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    figures = [bool(header) and all(_FIGURE.match(row[at]) for row in body) for at in range(len(widths))]
+    for line in lines:
+        cells = zip(line, widths, figures, strict=True)
+        print("  ".join(text.rjust(to) if right else text.ljust(to) for text, to, right in cells).rstrip())
+
+
+def _shown(value: object) -> str:
+    """A file's text must not be able to drive the terminal."""
+    if value is None:
+        return "-"
+    return _CONTROLS.sub(" ", f"{value:.3f}" if isinstance(value, float) else str(value))
+
+
+class ProgressBar(Progress):
+    """It appears with the first work. Where standard error is a log, it is seldom written."""
+
+    def __init__(self, label: str, unit: str = "pairs") -> None:
+        self._style = {"desc": label, "unit": f" {unit}"}
+        self._bar: Any = None
+        self._lock = threading.Lock()
+
+    def expect(self, items: int) -> None:
+        from tqdm import tqdm
+
+        with self._lock:
+            if self._bar is None:
+                pause = 0 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOG_LINES
+                timing = {"mininterval": pause or 0.1, "maxinterval": pause or 10, "delay": pause}
+                self._bar = tqdm(total=items, leave=False, file=sys.stderr, **timing, **self._style)
+            self._bar.total = max(self._bar.total, self._bar.n + items)
+
+    def advance(self, items: int) -> None:
+        self.expect(items)
+        with self._lock:
+            self._bar.update(items)
+
+    def __enter__(self) -> "ProgressBar":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

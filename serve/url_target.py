@@ -1,0 +1,66 @@
+"""A model on a running server, as the target of a command."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rewardserve.clients import APIError, ClientError, RewardClient
+from rewardserve.clients.schemas import Details
+from rewardserve.models.errors import ItemError, RewardError, ScoringError
+from rewardserve.models.quality.target import BatchingTarget, Fields, Progress, Scored
+
+
+class UrlTarget(BatchingTarget):
+    """Every call expects the fingerprint that it first saw, so a redeployment cannot mix two models."""
+
+    def __init__(
+        self,
+        client: RewardClient,
+        name: str | None = None,
+        options: Fields | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        super().__init__(progress)
+        self._client = client
+        with _explained():
+            served = client.models()
+        by_name = {model.name: model.model_dump() for model in served.models}
+        name = name or served.default or (next(iter(by_name)) if len(by_name) == 1 else None)
+        if name is None or name not in by_name:
+            raise RewardError(f"choose one of the server's models with --name: {', '.join(by_name)}")
+        model = by_name[name]
+        self.name, self.fingerprint = name, model["fingerprint"]
+        self.kind, self.can = model["kind"], tuple(model["can"])
+        pinned = {"model": name, "expect_fingerprint": self.fingerprint, "on_error": None}
+        self._options: Any = {**(options or {}), **pinned}
+
+    def _score(self, pairs: Sequence[Any]) -> list[Scored]:
+        with _explained():
+            reply = self._client.score(pairs, **self._options)
+        return [*map(_scored, reply.scores, reply.details)]
+
+    def _rerank(self, prompt: Any, responses: Sequence[Any], shared: Fields | None) -> dict[int, Scored]:
+        with _explained():
+            reply = self._client.rerank(prompt, responses, shared=shared, **self._options)
+        return {each.index: _scored(each.score, each) for each in reply.results}
+
+    def _compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None) -> float:
+        with _explained():
+            return self._client.compare(prompt, a, b, shared=shared, **self._options).prob_a
+
+
+def _scored(score: float | None, details: Details) -> Scored:
+    absent = {"index", "score"} if details.error else {"index", "score", "error"}
+    return Scored(score, details.model_dump(exclude=absent))
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if isinstance(error, APIError) and error.items:
+            raise ScoringError(
+                {each.index: ItemError(each.code, each.message) for each in error.items}
+            ) from None
+        raise RewardError(f"the server cannot be used: {error}") from error
