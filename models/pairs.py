@@ -21,6 +21,12 @@ STEP_SEPARATOR = "\n\n"
 _MAX_NESTING = 64
 
 
+class Refused(dict[str, Any]):
+    """Holds the place of an item from which no pair could be made, so that `on_error` applies to it."""
+
+    error: ItemError
+
+
 @dataclass(frozen=True)
 class Pair:
     """Build one with `Pair.parse`, which checks it. It has either `text`, or `prompt` and `response`."""
@@ -58,6 +64,8 @@ class Pair:
         """Read a `(prompt, response)` tuple or a mapping, in which a None field counts as absent."""
         if isinstance(value, cls):
             return value
+        if isinstance(value, Refused):
+            raise value.error
         if isinstance(value, tuple | list) and len(value) == 2:
             value = {"prompt": value[0], "response": value[1]}
         if not isinstance(value, Mapping):
