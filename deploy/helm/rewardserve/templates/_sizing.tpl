@@ -1,0 +1,80 @@
+{{/*
+From replicas to pods. Shares of a card are in ten-thousandths, as in Ray.
+  cards, slots      each pod's GPUs, and the replicas that its cores and memory are sized for
+  rayCpus           what Ray is told, so that replicas with no GPU never crowd out one that needs the pod's card
+  minPods, maxPods
+*/}}
+{{- define "rewardserve.sizing" -}}
+{{- $most := int (.Values.autoscaling.maxReplicas | default .Values.replicas) -}}
+{{- $fewest := include "rewardserve.shares" (list . (int .Values.replicas)) | fromJson -}}
+{{- $all := include "rewardserve.shares" (list . $most) | fromJson -}}
+{{- $cards := 0 }}{{ $slots := 1 }}{{ $raySlots := 1 }}{{ $minPods := $fewest.onCpu }}{{ $maxPods := $all.onCpu -}}
+{{- if eq .Values.mode "Deployment" -}}
+  {{- $cards = include "rewardserve.bins" (list $all.onGpu 10000) | int -}}
+  {{- $slots = add (len $all.onGpu) $all.onCpu }}{{ $minPods = 1 }}{{ $maxPods = 1 -}}
+{{- else if $all.onGpu -}}
+  {{- $largest := int (first $all.onGpu) }}{{ $smallest := int (last $all.onGpu) -}}
+  {{- $cards = div (add $largest 9999) 10000 -}}
+  {{- $room := mul $cards 10000 -}}
+  {{- $minPods = include "rewardserve.bins" (list $fewest.onGpu $room) | int -}}
+  {{- /* Ray may pack unequal shares worse than this does. The autoscaler then adds the pod that is missing. */ -}}
+  {{- $maxPods = eq $largest $smallest | ternary (include "rewardserve.bins" (list $all.onGpu $room) | int) (len $all.onGpu) -}}
+  {{- $gpuSlots := min (div $room $smallest) (len $all.onGpu) -}}
+  {{- $slots = add $gpuSlots (div (add $all.onCpu $minPods -1) $minPods) -}}
+  {{- $raySlots = add $gpuSlots $all.onCpu -}}
+{{- end -}}
+cards: {{ $cards }}
+slots: {{ $slots }}
+rayCpus: {{ mul $raySlots .Values.perReplica.cpus }}
+minPods: {{ $minPods }}
+maxPods: {{ $maxPods }}
+{{- end }}
+
+{{/* Takes the root and a number of replicas. Gives every GPU share, largest first, and how many replicas have none. */}}
+{{- define "rewardserve.shares" -}}
+{{- $values := (first .).Values -}}
+{{- $groups := list (dict "gpus" $values.perReplica.gpus "replicas" (last .)) -}}
+{{- range $values.models }}{{ with .placement }}{{ $groups = append $groups . }}{{ end }}{{ end -}}
+{{- $padded := list }}{{ $onCpu := 0 -}}
+{{- range $group := $groups }}{{ range until (int ($group.replicas | default 1)) -}}
+  {{- if $group.gpus -}}
+    {{- $padded = append $padded (printf "%09d" (int (round (mulf $group.gpus 10000) 0))) -}}
+  {{- else }}{{ $onCpu = add1 $onCpu }}{{ end -}}
+{{- end }}{{ end -}}
+{{- $onGpu := list -}}
+{{- range sortAlpha $padded | reverse }}{{ $onGpu = append $onGpu (atoi .) }}{{ end -}}
+{{- toJson (dict "onGpu" $onGpu "onCpu" $onCpu) -}}
+{{- end }}
+
+{{/* Takes shares, largest first, and a bin's size. Counts bins by first fit. A share larger than a bin fills several. */}}
+{{- define "rewardserve.bins" -}}
+{{- $room := int (last .) }}{{ $loads := list }}{{ $filled := 0 -}}
+{{- range $share := first . -}}
+  {{- if ge (int $share) $room -}}
+    {{- $filled = add $filled (div $share $room) -}}
+  {{- else -}}
+    {{- $placed := false }}{{ $next := list -}}
+    {{- range $load := $loads -}}
+      {{- if and (not $placed) (le (add $load $share) $room) }}{{ $load = add $load $share }}{{ $placed = true }}{{ end -}}
+      {{- $next = append $next $load -}}
+    {{- end -}}
+    {{- $loads = $placed | ternary $next (append $next $share) -}}
+  {{- end -}}
+{{- end -}}
+{{- add $filled (len $loads) -}}
+{{- end }}
+
+{{/* Ray's own processes and object store get half a core and 2Gi. There is no CPU limit, as throttling stalls every thread of a pass. */}}
+{{- define "rewardserve.workerResources" -}}
+{{- $sizing := include "rewardserve.sizing" . | fromYaml -}}
+{{- $memory := printf "%dGi" (add 2 (mul $sizing.slots .Values.perReplica.memoryGi)) -}}
+{{- $requests := dict "cpu" (printf "%dm" (add 500 (mul $sizing.slots .Values.perReplica.cpus 1000))) "memory" $memory -}}
+{{- $limits := dict "memory" $memory -}}
+{{- with $sizing.cards }}{{ $_ := set $limits $.Values.worker.gpuResource . }}{{ end -}}
+{{- $given := .Values.worker.resources -}}
+{{- with coalesce (dig "limits" "memory" "" $given) (dig "requests" "memory" "" $given) -}}
+  {{- $_ := set $requests "memory" . }}{{ $_ := set $limits "memory" . -}}
+{{- end -}}
+{{- with dig "limits" "cpu" "" $given }}{{ $_ := set $requests "cpu" . }}{{ end -}}
+{{- mergeOverwrite (dict "requests" $requests "limits" $limits) $given | toYaml -}}
+{{- end }}
