@@ -1,5 +1,6 @@
 """Downloads from the model hub: only what scoring needs, and from the cache when the hub is away."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -36,11 +37,23 @@ def download(name: str, revision: str | None) -> Path:
     return folder
 
 
-def _fetch(name: str, revision: str | None) -> Path:
+def download_support(name: str) -> Path:
+    """Only the small files: the configs and the tokenizer."""
+    try:
+        return Path(str(_fetcher(name, None)(allow_patterns=list(SUPPORT_FILES))))
+    except Exception as error:
+        raise LoadError(_explain(error, name, None)) from error
+
+
+def _fetcher(name: str, revision: str | None) -> Callable[..., object]:
     hub = HfApi()
     cached = any(isinstance(try_to_load_from_cache(name, file, revision=revision), str) for file in _CONFIGS)
     offline = cached and not _answers(hub, name, revision)
-    fetch = partial(hub.snapshot_download, name, ignore_patterns=_IN_SUBFOLDERS, local_files_only=offline)
+    return partial(hub.snapshot_download, name, ignore_patterns=_IN_SUBFOLDERS, local_files_only=offline)
+
+
+def _fetch(name: str, revision: str | None) -> Path:
+    fetch = _fetcher(name, revision)
     wanted = [*SUPPORT_FILES, *INDEXES, *SIDE_HEADS, "model.safetensors", "adapter_model.safetensors"]
     folder = Path(str(fetch(revision=revision, allow_patterns=wanted)))
     if not (folder / "model.safetensors").is_file():

@@ -1,0 +1,1 @@
+"""From text in a policy's chat template back to a conversation."""

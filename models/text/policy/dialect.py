@@ -1,0 +1,110 @@
+"""What a chat template writes between messages, found by rendering conversations of nonces."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rewardserve.models.errors import LoadError
+from rewardserve.models.pairs import Message
+from rewardserve.models.text.template import nonce
+
+_SWITCHES = ("enable_thinking", "thinking")
+"""The template variables that a run may have set."""
+_ANY_DATE = "[^\n]{1,40}?"
+
+
+@dataclass(frozen=True)
+class Reading:
+    messages: list[Message]
+    begun: str
+    """The beginning of the assistant's turn, where the prompt goes on after the generation prompt."""
+
+
+@dataclass(frozen=True)
+class _Start:
+    text: str
+    pattern: re.Pattern[str]
+    after_system: str | None
+    """None where the first message is the user's."""
+
+
+class Dialect:
+    """A template under one choice of its variables."""
+
+    def __init__(self, tokenizer: Any, source: str, variables: Mapping[str, bool] | None = None) -> None:
+        self._tokenizer, self._variables = tokenizer, variables or {}
+        # The trainer wrote its prompts on a day that is not known here.
+        self._date = nonce()
+        self._source = "{% macro strftime_now(format) %}" + self._date + "{% endmacro %}\n" + source
+
+        alone, answered = self._markers("user"), self._markers("user", "assistant", prompting=False)
+        if alone is None or answered is None:
+            raise LoadError("its chat template cannot write a user's message and an answer to it")
+        self.generation_prompt, self.before_answer = alone[1], answered[1]
+        if not self.generation_prompt.strip():
+            raise LoadError("its chat template does not mark where the assistant's turn begins")
+        later = self._markers("user", "assistant", "user")
+        self._before_assistant, self._before_user = later[1:3] if later else ("", "")
+        self.after_answer = self._before_user or answered[2]
+
+        starts = [self._start(alone[0], None)]
+        if (system := self._markers("system", "user")) and system[0] != alone[0]:
+            starts.append(self._start(system[0], system[1]))
+        # The longer goes first, so that a default system prompt is not taken for the data set's own.
+        self._starts = sorted(starts, key=lambda start: -len(start.text))
+
+    @classmethod
+    def all_of(cls, tokenizer: Any, source: str) -> list["Dialect"]:
+        choices = [{name: value} for name in _SWITCHES if name in source for value in (False, True)]
+        return [cls(tokenizer, source, variables) for variables in ({}, *choices)]
+
+    def readings(self, prompt: str) -> Iterator[Reading]:
+        """Those conversations from which the template writes exactly this prompt, the likeliest first."""
+        turns, found, begun = prompt.rpartition(self.generation_prompt)
+        for start in self._starts if found else ():
+            if not (opened := start.pattern.match(turns)):
+                continue
+            body = turns[opened.end() :]
+            messages = self._messages(body, start)
+            if messages and self.render(messages) == start.text + body + found:
+                yield Reading(messages, begun)
+
+    def render(self, messages: Sequence[Message], prompting: bool = True) -> str | None:
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                messages,
+                chat_template=self._source,
+                tokenize=False,
+                add_generation_prompt=prompting,
+                **self._variables,
+            )
+        except Exception:  # A template is a program, and can raise anything.
+            return None
+        return text
+
+    def _messages(self, body: str, start: _Start) -> list[Message] | None:
+        messages = []
+        if start.after_system is not None:
+            if not start.after_system or start.after_system not in body:
+                return None
+            system, _, body = body.partition(start.after_system)
+            messages.append({"role": "system", "content": system})
+        has_turns = self._before_assistant.strip() and self._before_user.strip()
+        *exchanges, last = body.split(self._before_user) if has_turns else [body]
+        for exchange in exchanges:
+            question, found, answer = exchange.partition(self._before_assistant)
+            if not found:
+                return None
+            messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        return [*messages, {"role": "user", "content": last}]
+
+    def _markers(self, *roles: str, prompting: bool = True) -> list[str] | None:
+        """The text before, between and after the contents. None if the template does not write them all."""
+        slots = [nonce() for _ in roles]
+        messages = [{"role": role, "content": slot} for role, slot in zip(roles, slots, strict=True)]
+        pieces = re.split(f"({'|'.join(slots)})", self.render(messages, prompting) or "")
+        return pieces[::2] if pieces[1::2] == slots else None
+
+    def _start(self, text: str, after_system: str | None) -> _Start:
+        return _Start(text, re.compile(_ANY_DATE.join(map(re.escape, text.split(self._date)))), after_system)

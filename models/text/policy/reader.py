@@ -1,0 +1,136 @@
+"""Reads a rollout as a trainer wrote it.
+
+The prompt comes from the data set, and is read for turns. The response comes from a policy that is
+rewarded for whatever works, so it never is: all that it spells stays inside one assistant message.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NoReturn
+
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.pairs import Message
+from rewardserve.models.text import reasoning
+from rewardserve.models.text.policy.dialect import Dialect, Reading
+from rewardserve.models.text.policy.overlap import ends_of_overlap
+from rewardserve.models.text.template import template_sources
+from rewardserve.models.text.vocabulary import Vocabulary
+
+
+class PolicyReader:
+    """Safe to call from many threads."""
+
+    def __init__(self, tokenizer: Any, stop_ids: Collection[int] = (), *, templated: bool = True) -> None:
+        """`stop_ids` end a response, as do the tokenizer's EOS and the template's end of a turn."""
+        sources = template_sources(tokenizer)
+        self._tokenizer = tokenizer
+        self._vocabulary = Vocabulary(tokenizer, "".join(sources.values()))
+        self._pad: str = tokenizer.pad_token or ""
+        self._dialects: list[Dialect] = []
+        stops = [tokenizer.eos_token, *tokenizer.convert_ids_to_tokens(list(stop_ids))]
+        if templated:
+            if not sources:
+                raise LoadError("it has no chat template; if the run uses none, set policy_prompts to plain")
+            self._dialects = Dialect.all_of(tokenizer, sources["default"])
+            self._check(self._dialects[0])
+            stops.append(end_of_turn(tokenizer, self._vocabulary))
+        self._stops = sorted(set(filter(None, stops)), key=len, reverse=True)
+        if not self._stops:
+            raise LoadError("it has no token that ends a response")
+
+    def response_in(self, query: str, prompt: str) -> str:
+        """What follows the prompt in a text that was decoded from the ids of both."""
+        if query.startswith(prompt):
+            return query[len(prompt) :]
+        ids = self._vocabulary.encode(self._vocabulary.trusted(prompt))
+        decoded = self._tokenizer.decode(ids, skip_special_tokens=False)
+        # A cut from the left may have gone through a character.
+        query = self._without_left_padding(query).lstrip("\ufffd")
+        for spelling in (decoded, prompt):
+            if query.startswith(spelling := self._without_left_padding(spelling)):
+                return query[len(spelling) :]
+            if len(ends := ends_of_overlap(spelling, query)) > 1:
+                _refuse("the query holds only the end of its prompt, and that fits in more than one place")
+            if ends:
+                return query[ends[0] :]
+        _refuse("the query begins neither with its prompt nor with the end of it")
+
+    def read(
+        self, prompt: str | Sequence[Message], response: str, finished: bool | None = None
+    ) -> dict[str, Any]:
+        """A pair's `prompt`, `response` and `finished`, which the stop token decides unless it is given."""
+        if finished is not False:
+            response, stopped = self._without_ending(response)
+            finished = stopped if finished is None else finished
+        if isinstance(prompt, str) and self._dialects:
+            dialect, reading = self._reading(prompt)
+            prompt, response = reading.messages, _content(dialect, reading.begun + response)
+        return {"prompt": prompt, "response": response, "finished": finished}
+
+    def _reading(self, prompt: str) -> tuple[Dialect, Reading]:
+        found = [(dialect, reading) for dialect in self._dialects for reading in dialect.readings(prompt)]
+        if not found:
+            _refuse(
+                "the prompt is not as the policy_tokenizer's chat template writes it, generation prompt "
+                f"included; it begins {prompt[:40]!r} and ends {prompt[-40:]!r}"
+            )
+        if clean := [each for each in found if not self._stray_control(each[1])]:
+            return min(clean, key=lambda each: len(each[1].begun))
+        _refuse(
+            f"the prompt has {self._stray_control(found[0][1])} where it begins no plain turn of the user "
+            "or the assistant"
+        )
+
+    def _stray_control(self, reading: Reading) -> str | None:
+        texts = [reading.begun, *(message["content"] for message in reading.messages)]
+        return next((found[0] for text in texts if (found := self._controls(text))), None)
+
+    def _controls(self, text: str) -> list[str]:
+        return self._vocabulary.control_pattern.findall(text)
+
+    def _without_ending(self, response: str) -> tuple[str, bool]:
+        end = len(response)
+        while self._pad and response.endswith(self._pad, 0, end):
+            end -= len(self._pad)
+        if stop := next((stop for stop in self._stops if response.endswith(stop, 0, end)), None):
+            return response[: end - len(stop)], True
+        return response[:end], end < len(response) and self._pad in self._stops
+
+    def _without_left_padding(self, text: str) -> str:
+        start = 0
+        while self._pad and text.startswith(self._pad, start):
+            start += len(self._pad)
+        return text[start:]
+
+    def _check(self, dialect: Dialect) -> None:
+        if own := {*self._controls(dialect.before_answer)} - {*self._controls(dialect.generation_prompt)}:
+            raise LoadError(
+                f"its chat template has the policy itself write {min(own)} in every answer, "
+                "which could not be told from a forged turn"
+            )
+        question = [{"role": "user", "content": "Why?"}]
+        if Reading(question, "") not in dialect.readings(dialect.render(question) or ""):
+            raise LoadError("what its chat template writes cannot be read back")
+
+
+def end_of_turn(tokenizer: Any, vocabulary: Vocabulary) -> str | None:
+    """The token with which a policy ends its turn."""
+    if sources := template_sources(tokenizer):
+        after_answer = Dialect(tokenizer, sources["default"]).after_answer
+        if control := vocabulary.control_pattern.search(after_answer):
+            return control.group()
+    eos: str | None = tokenizer.eos_token
+    return eos
+
+
+def _content(dialect: Dialect, written: str) -> str:
+    """The assistant's message, from what follows the generation prompt."""
+    opening = dialect.generation_prompt
+    if opening.rstrip().endswith(reasoning.OPEN):
+        return opening[opening.rindex(reasoning.OPEN) :] + written
+    # Such as the space after Mistral's [/INST], which belongs to the template though the policy writes it.
+    gap = dialect.before_answer.removeprefix(opening)
+    return written.removeprefix(gap) if gap.isspace() else written
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ItemError("unreadable_rollout", message)

@@ -1,0 +1,63 @@
+"""slime's remote reward model."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import RootModel
+
+from rewardserve.clients.schemas import ScoreReply
+from rewardserve.models.errors import ItemError
+from rewardserve.models.text.policy.reader import PolicyReader
+from rewardserve.serve.bodies import json_response, read_body
+from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.openapi import documented
+from rewardserve.serve.trainers.rollouts import (
+    Rollout,
+    TrainerRequest,
+    as_score_reply,
+    score_rollouts,
+    text_in,
+)
+
+router = APIRouter(tags=["trainers"])
+
+PATIENCE_SECONDS = 110.0
+"""slime gives up after 120."""
+
+_PROMPT = "<|im_start|>user\nWhat is 2 + 2?<|im_end|>\n<|im_start|>assistant\n"
+_EXAMPLES = {"One sample": {"prompt": _PROMPT, "response": "4<|im_end|>", "label": "4"}}
+
+
+class SlimeRequest(TrainerRequest):
+    """`prompt` is in the policy's template, and `response` has its stop token."""
+
+    prompt: Any = None
+    response: Any = None
+    label: Any = None
+
+
+class SlimeReply(RootModel[float | ScoreReply]):
+    """The reward alone, as slime takes the whole reply for it. `pairs` are answered as by `/score`."""
+
+
+@router.post("/slime/reward", **documented(SlimeRequest, SlimeReply, _EXAMPLES))
+async def slime_reward(request: Request) -> Response:
+    """Scores one of slime's samples. Options go in the URL."""
+    body = await read_body(request, SlimeRequest)
+    if (body.pairs is None) == (body.prompt is None and body.response is None):
+        raise HTTPError(422, "invalid_request", "send either `prompt` and `response`, or `pairs`")
+    sample = {"prompt": body.prompt, "response": body.response, "label": body.label}
+    rollouts = [sample] if body.pairs is None else body.pairs
+    result = await score_rollouts(request, body, rollouts, _read, PATIENCE_SECONDS)
+    return json_response(result.scores[0] if body.pairs is None else as_score_reply(result))
+
+
+def _read(rollout: Rollout, policy: PolicyReader | None) -> dict[str, Any]:
+    has_messages = isinstance(rollout.get("prompt"), list)
+    prompt = rollout["prompt"] if has_messages else text_in(rollout, "prompt")
+    response = text_in(rollout, "response")
+    if policy is not None:
+        return policy.read(prompt, response, rollout.get("finished"))
+    if has_messages:
+        raise ItemError("unreadable_rollout", "a prompt of messages needs the setting policy_tokenizer")
+    return {"text": prompt + response}

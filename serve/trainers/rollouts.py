@@ -1,0 +1,77 @@
+"""From a trainer's rollouts to their scores."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pydantic import ConfigDict
+from starlette.requests import Request
+
+from rewardserve.clients.rollouts import group_of
+from rewardserve.clients.schemas import RequestOptions
+from rewardserve.models.errors import ItemError
+from rewardserve.models.pairs import Refused
+from rewardserve.models.results import Scores
+from rewardserve.models.text.policy.reader import PolicyReader
+from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.scoring import chosen_model, score_pairs, scoring_options
+
+Rollout = Mapping[str, Any]
+Read = Callable[[Rollout, PolicyReader | None], dict[str, Any]]
+"""Gives the fields of a pair that hold its text. Raises ItemError."""
+
+_PASSED_ON = ("id", "group", "task", "finished")
+
+
+class TrainerRequest(RequestOptions):
+    """A trainer's own fields. Its next release may send more, so unknown ones are ignored."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    pairs: list[Any] | None = None
+    """In place of the trainer's fields, from our Python hooks: an object for each rollout."""
+
+
+async def score_rollouts(
+    request: Request, body: TrainerRequest, rollouts: Sequence[Any], read: Read, patience: float
+) -> Scores:
+    defaults = chosen_model(request, body).defaults
+    if scoring_options(body).get("on_error", defaults.on_error) is None:
+        message = "a trainer cannot use a null reward; set on_error to a number, or to fail"
+        raise HTTPError(422, "invalid_option", message)
+    policy = request.app.state.service.policy
+    pairs = await asyncio.to_thread(lambda: [_pair(rollout, read, policy) for rollout in rollouts])
+    return await score_pairs(request, body, pairs, patience)
+
+
+def as_score_reply(result: Scores) -> dict[str, Any]:
+    head = {"model": result.model, "fingerprint": result.fingerprint, "usage": vars(result.usage)}
+    return {**head, "scores": result.scores, "details": result.details}
+
+
+def text_in(rollout: Rollout, name: str) -> str:
+    if not isinstance(value := rollout.get(name), str):
+        found = "missing or null" if value is None else type(value).__name__
+        raise ItemError("invalid_pair", f"{name} must be a string, and is {found}")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise ItemError("invalid_pair", f"{name} is not valid Unicode: it has a lone surrogate") from None
+    return value
+
+
+def _pair(rollout: object, read: Read, policy: PolicyReader | None) -> dict[str, Any]:
+    known: dict[str, Any] = {}
+    try:
+        if not isinstance(rollout, Mapping):
+            raise ItemError("invalid_pair", f"a rollout must be an object, not {type(rollout).__name__}")
+        if rollout.get("prompt") is not None:
+            known["group"] = group_of(rollout["prompt"])
+        if rollout.get("label") not in (None, ""):
+            known["reference"] = rollout["label"]
+        known |= {name: rollout[name] for name in _PASSED_ON if rollout.get(name) is not None}
+        return {**known, **read(rollout, policy)}
+    except ItemError as error:
+        refused = Refused(known)
+        refused.error = error
+        return refused
