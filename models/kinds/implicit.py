@@ -9,16 +9,11 @@ from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from rewardserve.models.call import Call
 from rewardserve.models.checkpoints.layouts.base import Layout
-from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
 from rewardserve.models.checkpoints.reference import foreign_token_ids
-from rewardserve.models.engine.backbone import Backbone
-from rewardserve.models.engine.log_probs import NextTokenLogProbs
-from rewardserve.models.engine.reads import Read
 from rewardserve.models.errors import ItemError, LoadError
 from rewardserve.models.keys import blaming, require, require_choice
 from rewardserve.models.kinds.backbone_kind import (
@@ -29,6 +24,7 @@ from rewardserve.models.kinds.backbone_kind import (
     prepared_layout,
 )
 from rewardserve.models.kinds.base import Reward
+from rewardserve.models.kinds.logprob import next_token_head, require_language_model, response_read
 from rewardserve.models.options import Options, is_finite_number
 from rewardserve.models.pairs import STEP_SEPARATOR, Pair
 from rewardserve.models.resources import Resources
@@ -82,7 +78,10 @@ class Implicit(BackboneKind[ImplicitSettings, ImplicitPlan]):
             self._foreign_ids = foreign_token_ids(self.layout, self._reference)
             backbone = resources.acquire(self._reference, settings.engine, self.encoder.max_length)
             self.backbones.append(backbone)
-            self._heads = [self._head(self.layout, self.backbone), self._head(self._reference, backbone)]
+            self._heads = [
+                next_token_head(layout, each, settings.engine)
+                for layout, each in zip((self.layout, self._reference), self.backbones, strict=True)
+            ]
         except BaseException:
             self.close()
             raise
@@ -111,9 +110,7 @@ class Implicit(BackboneKind[ImplicitSettings, ImplicitPlan]):
 
     @classmethod
     def check(cls, layout: Layout, own: ImplicitSettings) -> None:
-        if not isinstance(layout, LanguageModel):
-            raise LoadError(f"{layout.checkpoint} is not a plain language model, as an implicit reward needs")
-        layout.finish_logits(torch.zeros(1))  # An unknown scaling should stop the start.
+        require_language_model(layout, "an implicit reward")
 
     @classmethod
     def make_encoder(cls, layout: Layout, own: ImplicitSettings, max_length: int) -> TextEncoder:
@@ -141,7 +138,7 @@ class Implicit(BackboneKind[ImplicitSettings, ImplicitPlan]):
     async def score(self, plans: Sequence[ImplicitPlan], call: Call) -> list[Reward | ItemError]:
         tuned, reference = await asyncio.gather(
             *(
-                call.read(backbone, [_read(plan, head) for plan in plans])
+                call.read(backbone, [response_read(plan.encoded, plan.bounds[0], head) for plan in plans])
                 for backbone, head in zip(self.backbones, self._heads, strict=True)
             )
         )
@@ -155,11 +152,6 @@ class Implicit(BackboneKind[ImplicitSettings, ImplicitPlan]):
         # As for the tuned model, what counts is the files and not where they are.
         own = {key: value for key, value in identity["settings"].items() if not key.startswith("reference_")}
         return {**identity, "settings": own, "reference": self._reference.identity()}
-
-    def _head(self, layout: Layout, backbone: Backbone) -> NextTokenLogProbs:
-        model, device = cast(LanguageModel, layout), backbone.output_device
-        weight = model.output_weight(device, getattr(torch, self.settings.engine.dtype))
-        return NextTokenLogProbs(weight, model.output_bias(device), model.finish_logits)
 
     def _bounds(self, encoded: Encoded, later_starts: list[int]) -> list[int]:
         if foreign := self._foreign_ids.intersection(encoded.token_ids):
@@ -196,12 +188,6 @@ def _reference_settings(settings: ModelSettings, own: ImplicitSettings) -> Model
     return replace(
         settings, path=path, revision=own.reference_revision, layout=None, digest=own.reference_digest
     )
-
-
-def _read(plan: ImplicitPlan, head: NextTokenLogProbs) -> Read:
-    """Each token is predicted at the position before it. An empty response reads one, and sums none."""
-    first, length = plan.bounds[0], plan.bounds[-1]
-    return Read(plan.encoded.token_ids, range(first - 1, max(length - 1, first)), head, reusable=first)
 
 
 def _details(plan: ImplicitPlan) -> dict[str, Any]:

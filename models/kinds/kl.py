@@ -1,0 +1,86 @@
+"""Another model's reward, less a penalty for how far the policy has moved from its reference."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from rewardserve.models.call import Call
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.keys import require
+from rewardserve.models.kinds.base import Reward
+from rewardserve.models.kinds.composite import Composite, Part, joint_details
+from rewardserve.models.options import Options, is_finite_number
+from rewardserve.models.pairs import Pair
+from rewardserve.models.resources import Resources
+from rewardserve.models.scorer import Planned
+from rewardserve.models.settings import ModelSettings
+
+_ROUNDING = 1e-3
+"""How far above 0 a sum of log-probabilities may come."""
+
+
+@dataclass(frozen=True)
+class KLSettings:
+    reward: str
+    beta: float
+    reference: str | None = None
+    """A `logprob` model, for pairs that bring no `reference_logprob`."""
+
+    def __post_init__(self) -> None:
+        require(self, "reward", isinstance(self.reward, str), "a model's name")
+        require(self, "reference", isinstance(self.reference, str | None), "a model's name")
+        require(self, "beta", is_finite_number(self.beta) and self.beta >= 0, "a number of at least 0")
+
+
+class KL(Composite[KLSettings, dict[str, Planned]]):
+    name = "kl"
+    Settings = KLSettings
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        if self.own.reference is None:
+            return
+        reference = self.members[self.own.reference]
+        if reference.kind.identity()["kind"] != "logprob" or reference.transforms:
+            self.close()
+            raise LoadError(f"reference must be a logprob model with no transforms; {reference.name} is not")
+
+    @classmethod
+    def member_names(cls, settings: ModelSettings) -> Sequence[str]:
+        own = cls.own_settings(settings)
+        return [own.reward] if own.reference is None else [own.reward, own.reference]
+
+    def make_parts(self) -> list[Part]:
+        parts = [Part("reward", self.members[self.own.reward])]
+        if self.own.reference is not None:
+            # The policy's log-probability covers its reasoning, whatever the reward model is shown.
+            parts.append(Part("reference", self.members[self.own.reference], "template"))
+        return parts
+
+    def plan(self, pair: Pair, options: Options) -> dict[str, Planned]:
+        if pair.logprob is None:
+            raise ItemError("missing_logprob", f"{self} needs the policy's `logprob` of each response")
+        if pair.reference_logprob is None and self.own.reference is None:
+            raise ItemError("missing_logprob", f"{self} has no reference, so it needs `reference_logprob`")
+        for name in ("logprob", "reference_logprob"):
+            if (value := getattr(pair, name) or 0) > _ROUNDING:
+                raise ItemError("invalid_pair", f"{name} is {value}, but no log-probability is above 0")
+        needed = self.parts if pair.reference_logprob is None else self.parts[:1]
+        return {part.name: part.plan(pair, options) for part in needed}
+
+    async def score(self, plans: Sequence[dict[str, Planned]], call: Call) -> list[Reward | ItemError]:
+        return [
+            found if isinstance(found, ItemError) else self._shaped(plan["reward"].pair, found)
+            for plan, found in zip(plans, await self.score_parts(plans, call), strict=True)
+        ]
+
+    def _shaped(self, pair: Pair, found: Mapping[str, Reward]) -> Reward | ItemError:
+        if (baseline := pair.reference_logprob) is None:
+            if found["reference"].details["truncated_tokens"]:
+                reason = "the input is over its limit, and a KL from a part of the input would be wrong"
+                return ItemError("too_long", f"reference: {reason}")
+            baseline = found["reference"].score
+        reward, kl = found["reward"].score, cast(float, pair.logprob) - baseline
+        score = reward - self.own.beta * kl
+        shown = {"reward": reward, "kl": kl, "reference_logprob": baseline}
+        return Reward(score, score, {**joint_details(found), **shown})

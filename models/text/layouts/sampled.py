@@ -1,0 +1,31 @@
+"""A response as its tokens were sampled: after the prompt's, untouched by the template, to the stop token."""
+
+from dataclasses import replace
+from typing import Any
+
+from rewardserve.models.errors import ItemError, LoadError
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.layouts.rollout import RolloutLayout
+from rewardserve.models.text.policy.reader import end_of_turn
+
+
+class SampledLayout(RolloutLayout):
+    def __init__(self, tokenizer: Any) -> None:
+        super().__init__(tokenizer, closes=False)
+        if not (stop := end_of_turn(tokenizer, self.vocabulary)):
+            raise LoadError("the tokenizer has no token that ends a response")
+        self._stop = self.vocabulary.trusted(stop)
+
+    def write(self, pair: Pair, options: Options) -> Written:
+        if len(pair.response) > 1:
+            raise ItemError("invalid_pair", "a log-probability is of one message, and this response has more")
+        written = super().write(pair, options)
+        draft, start = written.draft, written.response_start
+        parts = [draft.between(0, start), draft.between(start), *([self._stop] if pair.finished else [])]
+        return replace(written, draft=Draft.join(parts, apart=True))
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "rollout": "sampled"}
