@@ -17,6 +17,8 @@ Floats = NDArray[np.float64]
 
 KNOCKOUT_ABOVE = 16
 """By default, the most candidates for a round robin, whose cost grows with their square."""
+MAX_CANDIDATES = 256
+"""By default, the most that a model which compares candidates ranks in one call."""
 RIDGE = 1e-3
 """Keeps strengths finite when a candidate wins every match with certainty."""
 
@@ -171,4 +173,9 @@ def combined(details: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def _summary(bouts: Sequence[_Bout]) -> dict[str, Any]:
     shown = [showing.details for bout in bouts for showing in (bout.forward, bout.backward)]
-    return {**combined(shown), "order_gap": max((bout.order_gap for bout in bouts), default=0.0)}
+    firsts = [showing.prob_first for bout in bouts for showing in (bout.forward, bout.backward)]
+    return {
+        **combined(shown),
+        "order_gap": max((bout.order_gap for bout in bouts), default=0.0),
+        "prob_first": sum(firsts) / len(firsts) if firsts else 0.5,
+    }
