@@ -40,6 +40,7 @@ class Target(Protocol):
     kind: str
     can: Sequence[str]
     """Of `score`, `rerank` and `compare`."""
+    progress: Progress
 
     def score(self, pairs: Sequence[Any]) -> list[Scored]:
         """Any number of pairs, each a mapping or `(prompt, response)`. In input order."""
