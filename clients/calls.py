@@ -1,18 +1,16 @@
-"""What each call sends and what its reply must satisfy. No I/O happens here."""
+"""What each request sends and what its reply must satisfy. No I/O happens here."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
+from urllib.parse import quote
 
-import httpx
-from pydantic import BaseModel, ValidationError
-
-from rewardserve.clients.errors import APIError, InvalidReply
+from rewardserve.clients.encoding import Candidate, EncodedPair, Fields, Turns, encode
+from rewardserve.clients.errors import InvalidReply
 from rewardserve.clients.schemas import (
     CompareReply,
     Details,
-    ErrorReply,
     ModelsReply,
     RenderReply,
     RerankReply,
@@ -20,41 +18,49 @@ from rewardserve.clients.schemas import (
     Weighting,
 )
 
-Turns = str | Sequence[Mapping[str, Any]]
-Fields = Mapping[str, Any]
-PairLike = tuple[Turns, Turns] | Fields
-Candidate = str | Fields
-Reply = TypeVar("Reply", bound=BaseModel)
+Reply = TypeVar("Reply")
 
 
 @dataclass(frozen=True)
 class Call(Generic[Reply]):
     path: str
-    body: Fields | None
-    reply_type: type[Reply]
-    check: Callable[[Reply], None] = lambda reply: None
+    parse: Callable[[Any], Reply]
+    members: str | None = field(default=None, repr=False)
+    """The body's JSON without its braces and options. A GET has none."""
+    options: Fields = field(default_factory=dict)
 
-    def read(self, response: httpx.Response) -> Reply:
-        if response.status_code != httpx.codes.OK:
-            raise _api_error(response)
+    def body(self, fingerprint: str | None) -> bytes | None:
+        if self.members is None:
+            return None
+        options = {**self.options, "expect_fingerprint": fingerprint} if fingerprint else self.options
+        return f"{{{self.members}{',' if options else ''}{encode(options)[1:]}".encode()
+
+    def read(self, content: bytes) -> Reply:
         try:
-            reply = self.reply_type.model_validate(json.loads(response.content))
+            return self.parse(json.loads(content))
         except ValueError as error:
             raise InvalidReply(f"the reply from {self.path} is malformed: {error}") from error
-        self.check(reply)
-        return reply
 
 
-def score(pairs: Iterable[PairLike], options: Fields) -> Call[ScoreReply]:
-    items = _pair_objects(pairs)
-
-    def check(reply: ScoreReply) -> None:
-        _check_count("scores", reply.scores, len(items))
-        _check_count("details", reply.details, len(items))
+def score(pairs: Sequence[EncodedPair], options: Fields, path: str = "/score") -> Call[ScoreReply]:
+    def parse(document: object) -> ScoreReply:
+        reply = ScoreReply.model_validate(document)
+        _check_count("scores", reply.scores, len(pairs))
+        _check_count("details", reply.details, len(pairs))
         for value, details in zip(reply.scores, reply.details, strict=True):
             _check_explained(value, details)
+        return reply
 
-    return Call("/score", {"pairs": items, **options}, ScoreReply, check)
+    return Call(path, parse, _pairs_member(pairs), options)
+
+
+def render(pairs: Sequence[EncodedPair], options: Fields) -> Call[RenderReply]:
+    def parse(document: object) -> RenderReply:
+        reply = RenderReply.model_validate(document)
+        _check_count("inputs", reply.inputs, len(pairs))
+        return reply
+
+    return Call("/render", parse, _pairs_member(pairs), options)
 
 
 def rerank(
@@ -69,47 +75,58 @@ def rerank(
         raise TypeError("responses must be a list of candidates, not one candidate")
     candidates = list(responses)
 
-    def check(reply: RerankReply) -> None:
+    def parse(document: object) -> RerankReply:
+        reply = RerankReply.model_validate(document)
         _check_count("results", reply.results, len(candidates[:top_n]))
         indices = {result.index for result in reply.results}
         if len(indices) < len(reply.results) or not indices <= set(range(len(candidates))):
             raise InvalidReply("the ranking repeats a candidate or names one that was not sent")
         for result in reply.results:
             _check_explained(result.score, result)
+        return reply
 
-    body = {**(shared or {}), "prompt": prompt, "responses": candidates, "top_n": top_n, **options}
-    return Call("/rerank", body if vote is None else {**body, "vote": vote}, RerankReply, check)
+    body = {**(shared or {}), "prompt": prompt, "responses": candidates, "top_n": top_n}
+    return Call("/rerank", parse, _members(body if vote is None else {**body, "vote": vote}), options)
 
 
 def compare(
     prompt: Turns, a: Candidate, b: Candidate, shared: Fields | None, options: Fields
 ) -> Call[CompareReply]:
-    return Call("/compare", {**(shared or {}), "prompt": prompt, "a": a, "b": b, **options}, CompareReply)
-
-
-def render(pairs: Iterable[PairLike], options: Fields) -> Call[RenderReply]:
-    items = _pair_objects(pairs)
-
-    def check(reply: RenderReply) -> None:
-        _check_count("inputs", reply.inputs, len(items))
-
-    return Call("/render", {"pairs": items, **options}, RenderReply, check)
+    body = {**(shared or {}), "prompt": prompt, "a": a, "b": b}
+    return Call("/compare", CompareReply.model_validate, _members(body), options)
 
 
 def models() -> Call[ModelsReply]:
-    return Call("/models", None, ModelsReply)
+    return Call("/models", ModelsReply.model_validate)
 
 
-def _pair_objects(pairs: Iterable[PairLike]) -> list[Fields]:
-    return [_pair_object(index, pair) for index, pair in enumerate(pairs)]
+def ready() -> Call[dict[str, Any]]:
+    return Call("/ready", _json_object)
 
 
-def _pair_object(index: int, pair: object) -> Fields:
-    if isinstance(pair, Mapping):
-        return dict(pair)
-    if isinstance(pair, tuple | list) and len(pair) == 2:
-        return {"prompt": pair[0], "response": pair[1]}
-    raise TypeError(f"pairs[{index}] must be (prompt, response) or a mapping, not {pair!r:.60}")
+def runs() -> Call[dict[str, Any]]:
+    return Call("/runs", _json_object)
+
+
+def run(name: str) -> Call[dict[str, Any]]:
+    if not name:
+        raise ValueError("a run's name cannot be empty")
+    # Dots are quoted too, or the names "." and ".." would be read as steps in the path.
+    return Call(f"/runs/{quote(name, safe='').replace('.', '%2E')}", _json_object)
+
+
+def _members(body: Fields) -> str:
+    return encode(body)[1:-1]
+
+
+def _pairs_member(pairs: Sequence[EncodedPair]) -> str:
+    return f'"pairs":[{",".join([pair.text for pair in pairs])}]'
+
+
+def _json_object(document: object) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    return document
 
 
 def _check_count(name: str, received: Sequence[object], expected: int) -> None:
@@ -120,14 +137,3 @@ def _check_count(name: str, received: Sequence[object], expected: int) -> None:
 def _check_explained(value: float | None, details: Details) -> None:
     if value is None and details.error is None:
         raise InvalidReply("the reply has a null score with no error to explain it")
-
-
-def _api_error(response: httpx.Response) -> APIError:
-    status, request_id = response.status_code, response.headers.get("x-request-id")
-    try:
-        error = ErrorReply.model_validate_json(response.content).error
-    except ValidationError:
-        # It came from something in between: a load balancer, or Ray's proxy when a replica has died.
-        retryable = status >= 500 or status in (408, 429)
-        return APIError(status, "http_error", response.text[:200], retryable, request_id=request_id)
-    return APIError(status, error.code, error.message, error.retryable, error.items, request_id)

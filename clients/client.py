@@ -1,17 +1,19 @@
-"""The two clients. They differ only in how they wait for a reply."""
+"""The two clients. They differ only in how they wait for the core."""
 
+import asyncio
 import json
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import TypedDict
+from collections.abc import Callable, Coroutine, Iterable, Sequence, Sized
+from concurrent.futures import Future
+from typing import Any, TypedDict
+from urllib.parse import parse_qsl
 
-import httpx
 from typing_extensions import Self, Unpack
 
-from rewardserve.clients import calls
-from rewardserve.clients.calls import Call, Candidate, Fields, PairLike, Reply, Turns
-from rewardserve.clients.errors import ConnectionFailed
+from rewardserve.clients import background, calls, settings
+from rewardserve.clients.core import Core
+from rewardserve.clients.encoding import Candidate, Fields, PairLike, Turns, encode, encode_pairs
+from rewardserve.clients.pins import Pins
+from rewardserve.clients.progress import Report
 from rewardserve.clients.schemas import (
     CompareReply,
     ModelsReply,
@@ -24,9 +26,13 @@ from rewardserve.clients.schemas import (
     Truncation,
     Weighting,
 )
+from rewardserve.clients.session import Memory
+from rewardserve.clients.settings import AnyHTTP, Settings
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-CONNECT_SECONDS = 5.0
+MOST_PAIRS_ENCODED_ON_THE_LOOP = 2048
+
+_submitted: set[asyncio.Task[ScoreReply]] = set()
+"""A loop holds its tasks only weakly."""
 
 
 class Options(TypedDict, total=False):
@@ -40,54 +46,89 @@ class Options(TypedDict, total=False):
     weights: dict[str, float]
     profile: str
     per_token: bool
+    run: str
+    step: int
 
 
 class _Client:
-    def __init__(self, url: str | None, api_key: str | None, timeout: float | None, options: Options) -> None:
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
-        self.url = url or os.environ.get("REWARDSERVE_URL") or DEFAULT_URL
-        self._base = httpx.URL(self.url)
-        if self._base.scheme not in ("http", "https"):
-            raise ValueError(f"url must start with http:// or https://, not {self.url!r}")
-        self._headers = {"content-type": "application/json"}
-        if api_key := api_key or os.environ.get("REWARDSERVE_API_KEY"):
-            self._headers["authorization"] = f"Bearer {api_key}"
-        self._timeout = httpx.Timeout(timeout, connect=min(timeout or CONNECT_SECONDS, CONNECT_SECONDS))
-        self._options = options
-
-    def _request(self, http: httpx.Client | httpx.AsyncClient, call: Call[Reply]) -> httpx.Request:
-        url = self._base.copy_with(path=self._base.path.rstrip("/") + call.path)
-        content = None if call.body is None else json.dumps({**self._options, **call.body}, allow_nan=False)
-        method = "GET" if content is None else "POST"
-        return http.build_request(method, url, content=content, headers=self._headers, timeout=self._timeout)
-
-    @contextmanager
-    def _connection_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except httpx.RequestError as error:
-            raise ConnectionFailed(f"no reply from {self._base.netloc.decode()}: {error!r}") from error
-
-
-class RewardClient(_Client):
-    """Calls a rewardserve server. Options given here apply to every call that does not set its own."""
+    _score_path = "/score"
+    """A trainer's hook scores through that trainer's route."""
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Sequence[str] | None = None,
         *,
         api_key: str | None = None,
-        timeout: float | None = 600.0,
-        http_client: httpx.Client | None = None,
+        timeout: float | None = 3600.0,
+        attempt_timeout: float = 600.0,
+        startup_timeout: float = 10.0,
+        batch_size: int = 256,
+        concurrency: int | None = None,
+        allow_model_change: bool = False,
+        http_client: AnyHTTP | Callable[[], AnyHTTP] | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(url, api_key, timeout, options)
-        self._http = http_client or httpx.Client()
+        """`timeout` bounds a whole call, retries included. A call's own options replace those given here."""
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+        chosen = Settings(
+            addresses=settings.addresses(url),
+            api_key=settings.api_key(api_key),
+            timeout=timeout,
+            attempt_timeout=attempt_timeout,
+            startup_timeout=startup_timeout,
+            batch_size=batch_size,
+            concurrency=concurrency,
+            http_client=http_client,
+            score_path=self._score_path,
+        )
+        self._core = Core(chosen, Memory(Pins(allow_model_change)))
+        # The pins have to know of these two, wherever they were given.
+        query = parse_qsl(chosen.addresses[0].query)
+        from_url = {name: value for name, value in query if name in ("model", "expect_fingerprint")}
+        self._defaults: Fields = {**from_url, **_given(options)}
 
-    def score(self, pairs: Iterable[PairLike], **options: Unpack[Options]) -> ScoreReply:
-        """Scores each `(prompt, response)` or pair object, in input order."""
-        return self._send(calls.score(pairs, options))
+    @property
+    def url(self) -> str:
+        """The servers' addresses, without passwords or query."""
+        return ",".join(map(str, self._core.settings.addresses))
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """The fingerprint of each model seen so far. Save it, and resume with `expect_fingerprint`."""
+        return self._core.memory.pins.by_name()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.url!r})"
+
+    def _options(self, options: Options) -> Fields:
+        """A copy in plain values, so that the caller may change its own while the call runs."""
+        copy: Fields = json.loads(encode({**self._defaults, **_given(options)}))
+        return copy
+
+    def _score(
+        self, pairs: Iterable[PairLike], progress: bool | Report, options: Options
+    ) -> Coroutine[Any, Any, ScoreReply]:
+        return self._core.score(encode_pairs(pairs), self._options(options), progress)
+
+
+class RewardClient(_Client):
+    """Calls rewardserve servers. It can be shared by threads, pickled, and used after a fork."""
+
+    def score(
+        self, pairs: Iterable[PairLike], *, progress: bool | Report = False, **options: Unpack[Options]
+    ) -> ScoreReply:
+        """Scores each `(prompt, response)` or pair object, in input order.
+
+        `progress` is True for a line on stderr, or a function of the pairs done and the total.
+        """
+        return background.wait_for(self._score(pairs, progress, options))
+
+    def submit(
+        self, pairs: Iterable[PairLike], *, progress: bool | Report = False, **options: Unpack[Options]
+    ) -> Future[ScoreReply]:
+        """Reads the pairs now, and scores them in the background. Cancelling the future drops the work."""
+        return background.submit(self._score(pairs, progress, options))
 
     def rerank(
         self,
@@ -100,7 +141,8 @@ class RewardClient(_Client):
         **options: Unpack[Options],
     ) -> RerankReply:
         """Ranks the responses, best first. `shared` holds pair fields that they all have, such as `tools`."""
-        return self._send(calls.rerank(prompt, responses, top_n, vote, shared, options))
+        call = calls.rerank(prompt, responses, top_n, vote, shared, self._options(options))
+        return background.wait_for(self._core.send(call))
 
     def compare(
         self,
@@ -112,17 +154,31 @@ class RewardClient(_Client):
         **options: Unpack[Options],
     ) -> CompareReply:
         """Gives the probability that `a` is preferred to `b`."""
-        return self._send(calls.compare(prompt, a, b, shared, options))
+        call = calls.compare(prompt, a, b, shared, self._options(options))
+        return background.wait_for(self._core.send(call))
 
     def render(self, pairs: Iterable[PairLike], **options: Unpack[Options]) -> RenderReply:
         """Gives each pair's text and token ids, exactly as they would be scored."""
-        return self._send(calls.render(pairs, options))
+        return background.wait_for(self._core.render(encode_pairs(pairs), self._options(options)))
 
     def models(self) -> ModelsReply:
-        return self._send(calls.models())
+        return background.wait_for(self._core.send(calls.models()))
+
+    def runs(self) -> dict[str, Any]:
+        """Lists the runs that the server's monitor knows."""
+        return background.wait_for(self._core.send(calls.runs()))
+
+    def run(self, name: str) -> dict[str, Any]:
+        """Gives one run's series and warnings."""
+        return background.wait_for(self._core.send(calls.run(name)))
+
+    def wait_until_ready(self, timeout: float | None = None) -> ModelsReply:
+        """Waits until a server can score, by default for the client's `timeout`, and pins its models."""
+        return background.wait_for(self._core.wait_until_ready(timeout, self._defaults))
 
     def close(self) -> None:
-        self._http.close()
+        """Closes the connections. Calls that are still running fail."""
+        background.wait_for(self._core.close())
 
     def __enter__(self) -> Self:
         return self
@@ -130,28 +186,26 @@ class RewardClient(_Client):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _send(self, call: Call[Reply]) -> Reply:
-        with self._connection_errors():
-            return call.read(self._http.send(self._request(self._http, call)))
-
 
 class AsyncRewardClient(_Client):
-    """`RewardClient` for asyncio: the same methods, awaited."""
+    """`RewardClient` for asyncio: the same methods, awaited. It can be used from several event loops."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        *,
-        api_key: str | None = None,
-        timeout: float | None = 600.0,
-        http_client: httpx.AsyncClient | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(url, api_key, timeout, options)
-        self._http = http_client or httpx.AsyncClient()
+    async def score(
+        self, pairs: Iterable[PairLike], *, progress: bool | Report = False, **options: Unpack[Options]
+    ) -> ScoreReply:
+        if isinstance(pairs, Sized) and len(pairs) > MOST_PAIRS_ENCODED_ON_THE_LOOP:
+            encoded = await asyncio.to_thread(encode_pairs, pairs)
+            return await self._core.score(encoded, self._options(options), progress)
+        return await self._score(pairs, progress, options)
 
-    async def score(self, pairs: Iterable[PairLike], **options: Unpack[Options]) -> ScoreReply:
-        return await self._send(calls.score(pairs, options))
+    def submit(
+        self, pairs: Iterable[PairLike], *, progress: bool | Report = False, **options: Unpack[Options]
+    ) -> asyncio.Task[ScoreReply]:
+        """Not awaited itself: it reads the pairs now, and returns the task that scores them."""
+        task = asyncio.get_running_loop().create_task(self._score(pairs, progress, options))
+        _submitted.add(task)
+        task.add_done_callback(_submitted.discard)
+        return task
 
     async def rerank(
         self,
@@ -163,7 +217,8 @@ class AsyncRewardClient(_Client):
         shared: Fields | None = None,
         **options: Unpack[Options],
     ) -> RerankReply:
-        return await self._send(calls.rerank(prompt, responses, top_n, vote, shared, options))
+        call = calls.rerank(prompt, responses, top_n, vote, shared, self._options(options))
+        return await self._core.send(call)
 
     async def compare(
         self,
@@ -174,16 +229,25 @@ class AsyncRewardClient(_Client):
         shared: Fields | None = None,
         **options: Unpack[Options],
     ) -> CompareReply:
-        return await self._send(calls.compare(prompt, a, b, shared, options))
+        return await self._core.send(calls.compare(prompt, a, b, shared, self._options(options)))
 
     async def render(self, pairs: Iterable[PairLike], **options: Unpack[Options]) -> RenderReply:
-        return await self._send(calls.render(pairs, options))
+        return await self._core.render(encode_pairs(pairs), self._options(options))
 
     async def models(self) -> ModelsReply:
-        return await self._send(calls.models())
+        return await self._core.send(calls.models())
+
+    async def runs(self) -> dict[str, Any]:
+        return await self._core.send(calls.runs())
+
+    async def run(self, name: str) -> dict[str, Any]:
+        return await self._core.send(calls.run(name))
+
+    async def wait_until_ready(self, timeout: float | None = None) -> ModelsReply:
+        return await self._core.wait_until_ready(timeout, self._defaults)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._core.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -191,6 +255,7 @@ class AsyncRewardClient(_Client):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _send(self, call: Call[Reply]) -> Reply:
-        with self._connection_errors():
-            return call.read(await self._http.send(self._request(self._http, call)))
+
+def _given(options: Options) -> dict[str, Any]:
+    """None is a value of `on_error`. For the others it means "not given"."""
+    return {name: value for name, value in options.items() if value is not None or name == "on_error"}

@@ -13,6 +13,10 @@ class ConnectionFailed(ClientError):
     """No reply came: the server is unreachable, hung up or took too long."""
 
 
+class DeadlineExceeded(ConnectionFailed):
+    """The call's `timeout` passed, retries included."""
+
+
 class InvalidReply(ClientError):
     """A reply came, but it cannot be the answer to the request."""
 
@@ -39,3 +43,7 @@ class APIError(ClientError):
 
     def __str__(self) -> str:
         return f"{self.status} {self.code}: {self.message}"
+
+
+class ModelChanged(APIError):
+    """The model's fingerprint is not the one that was pinned or expected."""

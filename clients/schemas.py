@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, SkipValidation
 
+from rewardserve.clients import arrays
+
 Truncation = Literal["error", "prompt_start", "response_end"]
 SpecialTokens = Literal["text", "parse"]
 Reasoning = Literal["template", "keep", "strip"]
@@ -120,6 +122,14 @@ class ScoreReply(ModelReply):
     scores: list[FiniteFloat | None]
     details: list[Details]
 
+    def to_numpy(self, *, missing: float | None = None, dtype: Any = "float64") -> Any:
+        """The scores as an array. A None is an error unless `missing` names its stand-in, such as NaN."""
+        return arrays.to_numpy(self.scores, missing, dtype)
+
+    def to_torch(self, *, missing: float | None = None, dtype: Any = None, device: Any = None) -> Any:
+        """As `to_numpy`, but a tensor, by default of float32."""
+        return arrays.to_torch(self.scores, missing, dtype, device)
+
 
 class Ranked(Details):
     index: int
@@ -161,9 +171,17 @@ class ModelInfo(_Reply):
     notes: list[str] = Field(default_factory=list)
 
 
+class ServerLimits(_Reply):
+    max_body_bytes: int
+    max_pairs: int
+    max_queued_tokens: int
+
+
 class ModelsReply(_Reply):
     default: str | None
     models: list[ModelInfo]
+    limits: ServerLimits | None = None
+    replicas: int | None = Field(None, description="How many are up.")
 
 
 class FailedItem(Reason):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import httpx
+import numpy as np
 import pytest
 
 from rewardserve.clients import APIError, AsyncRewardClient, ConnectionFailed, InvalidReply, RewardClient
@@ -114,16 +115,27 @@ def test_the_servers_error_arrives_whole_and_can_cross_processes(mock):
     assert (error.retryable, error.items[0].index, error.request_id) == (False, 1, "r1")
 
 
-@pytest.mark.parametrize(("status", "retryable"), [(500, True), (404, False)])
-def test_an_error_from_a_proxy_is_still_an_api_error(mock, status, retryable):
-    with pytest.raises(APIError, match="no replica") as raised:
-        mock("no replica", lambda client: client.score(PAIRS), status=status)
-    assert (raised.value.status, raised.value.retryable) == (status, retryable)
+def test_an_error_from_a_proxy_is_still_an_api_error(mock):
+    with pytest.raises(APIError, match="403 http_error: not for you") as raised:
+        mock("not for you", lambda client: client.score(PAIRS), status=403)
+    assert not raised.value.retryable
 
 
 def test_no_reply_names_the_server(mock):
     with pytest.raises(ConnectionFailed, match=r"127\.0\.0\.1:1"):
-        mock(httpx.ReadTimeout("slow"), lambda client: client.score(PAIRS))
+        mock(httpx.ConnectError("refused"), lambda client: client.score(PAIRS), startup_timeout=0)
+
+
+def test_numpy_values_and_lone_surrogates_can_be_sent(mock):
+    pair = {"text": "\ud800", "group": np.int64(3), "logprob": np.float32(-0.5)}
+    mock(scored(1), lambda client: client.score([pair], step=np.int64(4), run=None), run="r")
+    assert mock.body == {"pairs": [{"text": "\ud800", "group": 3, "logprob": -0.5}], "run": "r", "step": 4}
+
+
+@pytest.mark.parametrize(("value", "error"), [(float("nan"), ValueError), ({1}, TypeError)])
+def test_a_pair_that_is_not_json_is_named(mock, value, error):
+    with pytest.raises(error, match=r"pairs\[2\]"):
+        mock(scored(1), lambda client: client.score([*PAIRS, {"text": "t", "metadata": value}]))
 
 
 def test_address_and_key_come_from_the_environment(mock, monkeypatch):
@@ -145,6 +157,11 @@ def test_a_bad_url_or_option_fails_at_once():
         RewardClient("localhost:8000")
     with pytest.raises(TypeError, match="trunction"):
         RewardClient(URL, trunction="error")
+    with pytest.raises(ValueError, match="same query"):
+        RewardClient([URL, f"{URL}?model=m"])
+    for name in ("timeout", "attempt_timeout", "startup_timeout", "batch_size", "concurrency"):
+        with pytest.raises(ValueError, match=name):
+            RewardClient(URL, **{name: -1})
 
 
 def test_the_clients_import_nothing_of_the_server():

@@ -1,0 +1,64 @@
+"""From a caller's values to JSON. Pairs are encoded once, and requests are joined from the pieces."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Turns = str | Sequence[Mapping[str, Any]]
+Fields = Mapping[str, Any]
+PairLike = tuple[Turns, Turns] | Fields
+Candidate = str | Fields
+
+
+class EncodedPair(NamedTuple):
+    text: str
+    """ASCII, so its length is its size in bytes."""
+    group: int
+    """A hash. A collision only keeps two groups together."""
+
+
+def plain(value: Any) -> Any:
+    """Lets NumPy's and torch's values stand wherever Python's own can."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+encode = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=plain).encode
+canonical = json.JSONEncoder(sort_keys=True, default=plain).encode
+
+
+def encode_pairs(pairs: Iterable[PairLike]) -> list[EncodedPair]:
+    if isinstance(pairs, str | Mapping):
+        raise TypeError("pairs must be a list of pairs, not one pair")
+    encoded = []
+    for index, pair in enumerate(pairs):
+        fields = _fields(index, pair)
+        try:
+            text = encode(fields)
+            encoded.append(EncodedPair(text, _group(fields, text)))
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"pairs[{index}] cannot be sent: {error}") from None
+    return encoded
+
+
+def _fields(index: int, pair: object) -> Fields:
+    if isinstance(pair, tuple | list) and len(pair) == 2:
+        return {"prompt": pair[0], "response": pair[1]}
+    if isinstance(pair, Mapping):
+        return pair
+    raise TypeError(f"pairs[{index}] must be (prompt, response) or a mapping, not {pair!r:.60}")
+
+
+def _group(fields: Fields, text: str) -> int:
+    if (group := fields.get("group")) is not None:
+        return hash(("group", canonical(group)))
+    prompt = fields.get("prompt")
+    if prompt is None and isinstance(messages := fields.get("messages"), list | tuple):
+        prompt = messages[:-1]
+    if prompt is None:
+        return hash(text)
+    return hash(prompt if isinstance(prompt, str) else canonical(prompt))

@@ -1,0 +1,127 @@
+"""Joins concurrent calls of one pair into requests. Their callers share nothing but the request."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rewardserve.clients.encoding import EncodedPair, Fields, encode
+from rewardserve.clients.errors import APIError, InvalidReply
+from rewardserve.clients.failures import about_items, is_transient
+from rewardserve.clients.schemas import ScoreReply, Usage
+from rewardserve.clients.session import Deadline, Session
+
+_ABOUT_OPTIONS = {"invalid_option", "unsupported", "model_required"}
+
+
+@dataclass(frozen=True)
+class _Caller:
+    pair: EncodedPair
+    options: Fields
+    deadline: Deadline
+    reply: asyncio.Future[ScoreReply]
+
+
+class Merger:
+    """No call waits for company: it leaves with those of the same turn of the loop, or when there is room."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._waiting: dict[str, list[_Caller]] = {}
+        self._requests: set[asyncio.Task[None]] = set()
+
+    def score(self, pair: EncodedPair, options: Fields, deadline: Deadline) -> asyncio.Future[ScoreReply]:
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._flush)
+        caller = _Caller(pair, options, deadline, loop.create_future())
+        self._waiting.setdefault(encode(options), []).append(caller)
+        return caller.reply
+
+    def _flush(self) -> None:
+        servers = self._session.servers
+        while self._waiting and len(self._requests) < servers.slots:
+            if callers := _present(self._waiting.pop(next(iter(self._waiting)))):
+                for part in servers.split([caller.pair for caller in callers], callers[0].options):
+                    self._start([callers[index] for index in part])
+        if self._waiting:
+            self._session.survey()  # There may be more replicas than are known.
+
+    def _start(self, callers: Sequence[_Caller]) -> None:
+        if not (callers := _present(callers)):
+            return
+        request = asyncio.create_task(self._send(callers))
+        remaining = len(callers)
+
+        def caller_left(_: object) -> None:
+            nonlocal remaining
+            remaining -= 1
+            if not remaining:
+                request.cancel()
+
+        for caller in callers:
+            caller.reply.add_done_callback(caller_left)
+        self._requests.add(request)
+        request.add_done_callback(self._ended)
+
+    def _ended(self, request: asyncio.Task[None]) -> None:
+        self._requests.remove(request)
+        self._flush()
+
+    async def _send(self, callers: Sequence[_Caller]) -> None:
+        call = self._session.score_call([caller.pair for caller in callers], callers[0].options)
+        latest = max((caller.deadline for caller in callers), key=lambda deadline: deadline.started)
+        try:
+            reply = await self._session.send(call, latest, retry_items=len(callers) == 1)
+        except Exception as error:
+            self._sort_out(callers, error)
+        else:
+            for index, caller in enumerate(callers):
+                if not caller.reply.done():
+                    caller.reply.set_result(reply if len(callers) == 1 else _share(reply, index))
+
+    def _sort_out(self, callers: Sequence[_Caller], error: Exception) -> None:
+        """Gives the error to those whom it concerns, and sends the others again."""
+        if len(callers) == 1 or not _may_be_about_some(error):
+            _fail(callers, error)
+        elif isinstance(error, APIError) and (
+            named := {item.index: item for item in error.items if 0 <= item.index < len(callers)}
+        ):
+            for index, item in named.items():
+                # A mixture has the status of its worst item, so each of those asks again for its own.
+                if is_transient(error) or item.code != error.code:
+                    self._start([callers[index]])
+                else:
+                    _fail([callers[index]], about_items(error, [item.model_copy(update={"index": 0})]))
+            self._start([caller for index, caller in enumerate(callers) if index not in named])
+        else:
+            self._start(callers[: len(callers) // 2])
+            self._start(callers[len(callers) // 2 :])
+
+
+def _present(callers: Sequence[_Caller]) -> list[_Caller]:
+    return [caller for caller in callers if not caller.reply.done()]
+
+
+def _fail(callers: Sequence[_Caller], error: Exception) -> None:
+    for caller in _present(callers):
+        caller.reply.set_exception(error)
+
+
+def _may_be_about_some(error: Exception) -> bool:
+    if isinstance(error, APIError):
+        return bool(error.items) or (
+            error.status in (400, 413, 422, 500) and error.code not in _ABOUT_OPTIONS
+        )
+    return isinstance(error, InvalidReply)
+
+
+def _share(reply: ScoreReply, index: int) -> ScoreReply:
+    details = reply.details[index]
+    computed = round(reply.usage.computed_tokens * details.tokens / max(reply.usage.tokens, 1))
+    return ScoreReply(
+        model=reply.model,
+        fingerprint=reply.fingerprint,
+        usage=Usage(tokens=details.tokens, computed_tokens=computed),
+        scores=[reply.scores[index]],
+        details=[details],
+    )
