@@ -110,5 +110,6 @@ def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError]:
         try:
             results.append(work(item))
         except ItemError as error:
-            results.append(error)
+            error.__context__ = None  # Frames would keep a refused text's tokens alive.
+            results.append(error.with_traceback(None))
     return results

@@ -13,6 +13,7 @@ from rewardserve.models.keys import unknown_keys
 from rewardserve.models.kinds.base import Reward, all_or_raise, run_valid
 from rewardserve.models.options import OPTION_NAMES
 from rewardserve.models.pairs import Pair
+from rewardserve.models.pieces import Pieces
 from rewardserve.models.results import Comparison, Ranked, Ranking, RenderedInput, Rendering, Scores
 from rewardserve.models.scorer import Planned, Scorer
 from rewardserve.models.voting import Weighting, answer_of, tally
@@ -24,6 +25,7 @@ Turns = str | Sequence[Fields]
 """A string, or a list of messages."""
 PairLike = tuple[Turns, Turns] | Fields
 Candidate = Turns | Fields
+Run = Callable[[Sequence[Planned], Call], Awaitable[Sequence[T | ItemError]]]
 
 
 class RewardModel:
@@ -32,6 +34,7 @@ class RewardModel:
     def __init__(self, scorer: Scorer) -> None:
         self.name = scorer.name
         self.fingerprint = scorer.fingerprint
+        self.defaults = scorer.defaults
         self._scorer = scorer
         self._kind = scorer.kind
         self._closed = False
@@ -39,6 +42,11 @@ class RewardModel:
     @property
     def backbones(self) -> Sequence[Backbone]:
         return tuple(self._kind.backbones)
+
+    @property
+    def scores_alone(self) -> bool:
+        """Whether an item's result is independent of the others, so that a call can be run in `pieces`."""
+        return "score" in self._kind.can
 
     def describe(self) -> dict[str, Any]:
         head = {"name": self.name, "fingerprint": self.fingerprint}
@@ -55,10 +63,11 @@ class RewardModel:
         """Raises RewardError unless the model can answer a tiny call."""
         await self._kind.probe(self._begin({"on_error": "fail"}))
 
-    async def ascore(self, pairs: Iterable[PairLike], **options: Any) -> Scores:
+    async def ascore(
+        self, pairs: Iterable[PairLike], *, pieces: Pieces | None = None, **options: Any
+    ) -> Scores:
         call = self._begin(options, "score")
-        plans = await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
-        rewards = await self._run(self._scorer.score, plans, call)
+        rewards = await self._answer(self._scorer.score, _listed(pairs, "pairs"), Pair.parse, call, pieces)
         scores = [_score_of(reward, call) for reward in rewards]
         return Scores(**self._summary(call), scores=scores, details=[*map(_details_of, rewards)])
 
@@ -70,6 +79,7 @@ class RewardModel:
         top_n: int | None = None,
         vote: Weighting | None = None,
         shared: Fields | None = None,
+        pieces: Pieces | None = None,
         **options: Any,
     ) -> Ranking:
         """`shared` holds pair fields that go with every candidate. All vote, whatever `top_n` is."""
@@ -79,14 +89,16 @@ class RewardModel:
             allowed = ", ".join(get_args(Weighting))
             raise RequestError("invalid_option", f"vote must be one of {allowed}, not {vote!r}")
         call = self._begin(options, "rerank")
-        plans = await self._plan(call, _listed(responses, "responses"), _answering(prompt, shared))
-        rewards = await self._run(self._scorer.rank, plans, call)
+        candidates, to_pair = _listed(responses, "responses"), _answering(prompt, shared)
+        self.check_candidates(len(candidates))
+        rewards = await self._answer(self._scorer.rank, candidates, to_pair, call, pieces)
         order = sorted(range(len(rewards)), key=lambda index: _rank_key(rewards[index]))
         results = [Ranked(at, _score_of(rewards[at], call), _details_of(rewards[at])) for at in order]
         if vote is None:
             return Ranking(**self._summary(call), results=results[:top_n])
-        pairs = [cast(Planned, plans[at]).pair for at in order if isinstance(rewards[at], Reward)]
-        for place, answer in enumerate(await call.tokenize(answer_of, pairs)):  # Failures are ranked last.
+        voters = [candidates[at] for at in order if isinstance(rewards[at], Reward)]
+        answers = await call.tokenize(lambda voter: answer_of(to_pair(voter)), voters)
+        for place, answer in enumerate(answers):  # Failures are ranked last.
             results[place] = replace(results[place], details={**results[place].details, "answer": answer})
         return Ranking(**self._summary(call), results=results[:top_n], votes=tally(results, vote))
 
@@ -102,15 +114,21 @@ class RewardModel:
         ]
         return Comparison(**self._summary(call), prob_a=preference.prob_a, details=details)
 
-    async def arender(self, pairs: Iterable[PairLike], **options: Any) -> Rendering:
+    async def arender(
+        self, pairs: Iterable[PairLike], *, pieces: Pieces | None = None, **options: Any
+    ) -> Rendering:
         call = self._begin(options)
-        plans = await self._plan(call, _listed(pairs, "pairs"), Pair.parse)
         inputs = [
             RenderedInput("", [], _details_of(each)) if isinstance(each, ItemError) else each
-            for each in await self._run(self._render, plans, call)
+            for each in await self._answer(self._render, _listed(pairs, "pairs"), Pair.parse, call, pieces)
         ]
         call.tokens = sum(len(each.token_ids) for each in inputs)
         return Rendering(**self._summary(call), inputs=inputs)
+
+    def check_candidates(self, count: int) -> None:
+        if (most := self._kind.max_candidates) is not None and count > most:
+            message = f"{self._kind} ranks at most {most} responses (max_candidates), not {count}"
+            raise RequestError("too_large", message)
 
     def score(self, pairs: Iterable[PairLike], **options: Any) -> Scores:
         return _wait_for(self.ascore(pairs, **options))
@@ -147,23 +165,38 @@ class RewardModel:
         self._kind.admit(call.options)
         return call
 
+    async def _answer(
+        self,
+        run: Run[Detailed],
+        items: Sequence[T],
+        to_pair: Callable[[T], Pair],
+        call: Call,
+        pieces: Pieces | None,
+    ) -> list[Detailed | ItemError]:
+        """In pieces or whole, a call that is to fail for bad items lists them all, and runs nothing."""
+        if pieces is None:
+            plans = _checked(await self._plan(call, items, to_pair), call)
+            return _checked(await self._run(run, plans, call), call)
+
+        def plan_and_forget(item: T) -> None:
+            self._scorer.plan(to_pair(item), call.options)
+
+        async def run_piece(indices: Sequence[int], own: Call) -> list[Detailed | ItemError]:
+            return await self._run(run, await self._plan(own, [items[at] for at in indices], to_pair), own)
+
+        if call.options.on_error == "fail":
+            all_or_raise(await call.tokenize(plan_and_forget, items))
+        return _checked(await pieces.run(run_piece, call), call)
+
     async def _plan(
         self, call: Call, items: Sequence[T], to_pair: Callable[[T], Pair]
     ) -> list[Planned | ItemError]:
-        plans = await call.tokenize(lambda item: self._scorer.plan(to_pair(item), call.options), items)
-        if call.options.on_error == "fail":
-            all_or_raise(plans)
-        return plans
+        return await call.tokenize(lambda item: self._scorer.plan(to_pair(item), call.options), items)
 
     async def _run(
-        self,
-        run: Callable[[Sequence[Planned], Call], Awaitable[Sequence[Detailed | ItemError]]],
-        plans: Sequence[Planned | ItemError],
-        call: Call,
+        self, run: Run[Detailed], plans: Sequence[Planned | ItemError], call: Call
     ) -> list[Detailed | ItemError]:
         results = await run_valid(run, plans, call)
-        if call.options.on_error == "fail":
-            all_or_raise(results)
         return [
             result
             if isinstance(result, ItemError)
@@ -189,6 +222,12 @@ class RewardModel:
             "usage": call.usage,
             "timing": call.timing,
         }
+
+
+def _checked(results: list[T | ItemError], call: Call) -> list[T | ItemError]:
+    if call.options.on_error == "fail":
+        all_or_raise(results)
+    return results
 
 
 def _score_of(reward: Reward | ItemError, call: Call) -> float | None:

@@ -30,6 +30,7 @@ class _Card:
     reads_fields: tuple[str, ...]
     identity: dict[str, Any]
     description: dict[str, Any]
+    max_candidates: int | None
 
 
 class RemoteKind(Kind[None, Pair]):
@@ -37,6 +38,7 @@ class RemoteKind(Kind[None, Pair]):
         super().__init__(settings, resources)
         self._send, self._card = send, card
         self.can, self.takes_options, self.reads_fields = card.can, card.takes_options, card.reads_fields
+        self.max_candidates = card.max_candidates
 
     @classmethod
     async def connect(cls, settings: ModelSettings, resources: Resources, send: Send) -> "RemoteKind":
@@ -88,9 +90,8 @@ async def answer(kind: Kind[Any, Any], question: bytes) -> bytes:
 
 async def _act(kind: Kind[Any, Any], action: str, pairs: Sequence[Pair], call: Call) -> object:
     if action == "card":
-        return _Card(
-            str(kind), kind.can, kind.takes_options, kind.reads_fields, kind.identity(), kind.describe()
-        )
+        abilities = (kind.can, kind.takes_options, kind.reads_fields)
+        return _Card(str(kind), *abilities, kind.identity(), kind.describe(), kind.max_candidates)
     if action == "probe":
         await kind.probe(call)
         return None

@@ -4,12 +4,13 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from rewardserve.serve.errors import HTTPError
 from rewardserve.serve.gateway import Gateway
-from rewardserve.serve.openapi import complete_description
-from rewardserve.serve.routes import scoring, status
+from rewardserve.serve.openapi import ABOUT_THE_PAGE, complete_description, describe_key
+from rewardserve.serve.routes import openrlhf, runs, scoring, slime, status
 from rewardserve.serve.service import Service
 
 
@@ -17,17 +18,29 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="rewardserve",
         summary="Turns (prompt, response) pairs into rewards.",
+        description=ABOUT_THE_PAGE,
         version=version("rewardserve"),
         redoc_url=None,
-        swagger_ui_parameters={"tryItOutEnabled": True},
-        exception_handlers={HTTPException: _no_such_route},
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+        swagger_ui_oauth2_redirect_url=None,
+        exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
     )
     app.state.service = service
     app.include_router(scoring.router)
+    app.include_router(openrlhf.router)
+    app.include_router(slime.router)
+    app.include_router(runs.router)
     app.include_router(status.router)
-    app.add_middleware(Gateway, metrics=service.metrics, api_key=service.settings.api_key)
+    app.add_middleware(Gateway, metrics=service.metrics, settings=service.settings)
     complete_description(app, service.default, any_model=next(iter(service.models)))
+    if service.settings.api_key is not None:
+        describe_key(app)
     return app
+
+
+async def _bad_parameter(request: Request, error: RequestValidationError) -> NoReturn:
+    problem = error.errors()[0]
+    raise HTTPError(422, "invalid_request", f"{problem['loc'][-1]!s:.100}: {problem['msg']}")
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> NoReturn:

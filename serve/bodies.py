@@ -1,8 +1,10 @@
 """From an HTTP request to a checked body, and from a reply to JSON."""
 
+import asyncio
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -13,37 +15,97 @@ from starlette.responses import Response
 
 from rewardserve.clients.schemas import RequestOptions
 from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.intake import SMALL_BODY_BYTES
+from rewardserve.serve.limits import Limits
+from rewardserve.serve.structure import check_structure
 
 Body = TypeVar("Body", bound=RequestOptions)
+T = TypeVar("T")
 
 PROBLEMS_SHOWN = 10
 _JSON_OPTIONS = {"weights", "per_token", "step"}
+_MOST_PROBLEMS = 1000
+_SMALL_REPLY_TOKENS = 32_768
+_SLICE_ITEMS = 16
+_threads = ThreadPoolExecutor(2, thread_name_prefix="json")
+# Escaping everything outside ASCII lets a lone surrogate in a caller's text be echoed.
+_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=True, separators=(",", ":")).encode
 
 
 async def read_body(request: Request, schema: type[Body]) -> Body:
     """Reads the JSON body, with the query string's options where the body has none."""
-    document = _parse_json(await request.body())
+    document = await read_object(request)
+    return await go_through_body(request, lambda: _validated(document, request.query_params, schema))
+
+
+async def read_object(request: Request) -> dict[str, Any]:
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+    request.state.body_bytes = len(content)
+    limits = request.app.state.service.settings.limits
+    document = await go_through_body(request, lambda: parse_json(content, limits))
     if not isinstance(document, dict):
         raise HTTPError(422, "invalid_request", "the body must be a JSON object")
-    options = _query_options(request.query_params)
+    return document
+
+
+async def go_through_body(request: Request, work: Callable[[], T]) -> T:
+    """Does work that grows with the body: at once for a small one, and else off the event loop."""
+    if not _is_large(request):
+        return work()
+    return await asyncio.wrap_future(_threads.submit(work))
+
+
+def _is_large(request: Request) -> bool:
+    return getattr(request.state, "body_bytes", 0) > SMALL_BODY_BYTES
+
+
+def _validated(document: dict[str, Any], query: Mapping[str, str], schema: type[Body]) -> Body:
+    options = _query_options(query)
     # Null is a value of `on_error`. For any other option it means "not given", and leaves the URL's in force.
     unset = {name for name in options if document.get(name) is None and name != "on_error"}
     try:
         return schema.model_validate({**options, **document, **{name: options[name] for name in unset}})
     except ValidationError as error:
+        if (count := error.error_count()) > _MOST_PROBLEMS:
+            raise HTTPError(422, "invalid_request", f"{count} fields are unknown or invalid") from None
         problems = list(dict.fromkeys(_describe(problem) for problem in error.errors()))
         raise HTTPError(422, "invalid_request", "; ".join(problems[:PROBLEMS_SHOWN])) from None
 
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    # Escaping everything outside ASCII lets a lone surrogate in a caller's text be echoed.
-    content = json.dumps(body, allow_nan=False, ensure_ascii=True, separators=(",", ":"))
-    return Response(content, status, headers, media_type="application/json")
+    return Response(_encode(body), status, headers, media_type="application/json")
 
 
-def _parse_json(content: bytes) -> object:
+async def scores_response(request: Request, body: Mapping[str, object], tokens: int) -> Response:
+    """Writes a large reply off the event loop, a slice at a time, as the encoder holds Python's lock."""
+    if tokens <= _SMALL_REPLY_TOKENS and not _is_large(request):
+        return json_response(body)
+    content = await asyncio.wrap_future(_threads.submit(lambda: b"".join(map(str.encode, _slices(body)))))
+    return Response(content, media_type="application/json")
+
+
+def _slices(body: Mapping[str, object]) -> Iterator[str]:
+    yield "{"
+    for place, (name, value) in enumerate(body.items()):
+        yield f"{',' if place else ''}{_encode(name)}:"
+        if not isinstance(value, list):
+            yield _encode(value)
+            continue
+        yield "["
+        for start in range(0, len(value), _SLICE_ITEMS):
+            yield ("," if start else "") + _encode(value[start : start + _SLICE_ITEMS])[1:-1]
+        yield "]"
+    yield "}"
+
+
+def parse_json(content: bytes | bytearray, limits: Limits) -> object:
+    check_structure(content, limits)
     try:
-        return json.loads(content, parse_constant=_finite, parse_float=_finite)
+        text = content.decode("utf-8-sig", "surrogatepass")
+        # The decoder lets other threads run only while it is in a hook.
+        return json.loads(text, parse_constant=_finite, parse_float=_finite, object_hook=lambda each: each)
     except (ValueError, RecursionError) as error:
         raise HTTPError(400, "invalid_json", f"the body is not valid JSON: {error}") from None
 
@@ -74,4 +136,4 @@ def _describe(problem: ErrorDetails) -> str:
         return f"unknown field {field!r:.100}"
     if field == "on_error":
         return "on_error must be 'fail', null or a finite number"
-    return f"{field}: {problem['msg']}"
+    return f"{field!s:.100}: {problem['msg']}"

@@ -24,8 +24,19 @@ class HTTPError(Exception):
             {"index": index, "code": error.code, "message": error.message}
             for index, error in sorted(self.items.items())
         ]
-        retryable = self.status == 503
+        retryable = self.status in (408, 503, 504)
         return {"error": {"code": self.code, "message": self.message, "retryable": retryable, "items": items}}
+
+    def reply_headers(self) -> Mapping[str, str]:
+        return {"retry-after": "1", **self.headers} if self.status == 503 else self.headers
+
+
+def too_large(what: str, setting: str) -> HTTPError:
+    return HTTPError(413, "too_large", f"{what}; the server's setting is {setting}")
+
+
+def overloaded(what: str) -> HTTPError:
+    return HTTPError(503, "overloaded", f"the server's {what} is full; try again")
 
 
 def as_http_error(error: Exception) -> HTTPError:
@@ -34,7 +45,8 @@ def as_http_error(error: Exception) -> HTTPError:
     if isinstance(error, ScoringError):
         return _failed_items(error)
     if isinstance(error, RequestError):
-        return HTTPError(500 if isinstance(error, ModelFault) else 422, error.code, error.message)
+        status = 500 if isinstance(error, ModelFault) else 413 if error.code == "too_large" else 422
+        return HTTPError(status, error.code, error.message)
     return HTTPError(
         500, "internal_error", "the server failed; its log has the cause under this request's id"
     )
@@ -46,5 +58,5 @@ def _failed_items(error: ScoringError) -> HTTPError:
     if len(codes := {item.code for item in error.items.values()}) == 1:
         code = codes.pop()
     if code == "endpoint_unavailable":
-        return HTTPError(503, code, str(error), error.items, {"retry-after": "1"})
+        return HTTPError(503, code, str(error), error.items)
     return HTTPError(status, code, str(error), error.items)

@@ -1,23 +1,28 @@
-"""What every request passes through: the API key, the error format, timing and metrics."""
+"""What every request passes through: access, its size and deadline, the error format, timing and metrics."""
 
 import asyncio
-import hmac
 import logging
+import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
+import anyio
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rewardserve.models.results import Timing
+from rewardserve.serve.access import Access
 from rewardserve.serve.bodies import json_response
 from rewardserve.serve.errors import HTTPError, as_http_error
+from rewardserve.serve.intake import Intake
 from rewardserve.serve.metrics import Metrics
+from rewardserve.serve.proxy import declared_length
+from rewardserve.serve.settings import ServiceSettings
 
 logger = logging.getLogger(__name__)
 
-OPEN_PATHS = frozenset({"/", "/health", "/ready"})
 ABANDONED = HTTPError(499, "abandoned", "the caller left before the reply")
 
 
@@ -39,10 +44,11 @@ class Trace:
 
 
 class Gateway:
-    def __init__(self, app: ASGIApp, metrics: Metrics, api_key: str | None) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics, settings: ServiceSettings) -> None:
         self._app = app
         self._metrics = metrics
-        self._api_key = api_key
+        self._access = Access(settings.api_key, settings.access)
+        self._intake = Intake(settings.limits)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -56,8 +62,7 @@ class Gateway:
             await send(message)
 
         try:
-            self._authorize(scope)
-            await self._app(scope, receive, send_timed)
+            await self._answer(scope, receive, send_timed)
         except asyncio.CancelledError:
             self._metrics.record_error(trace.model, ABANDONED)
             raise
@@ -66,15 +71,33 @@ class Gateway:
             if failure.status == 500:
                 logger.exception("request %s failed", Headers(scope=scope).get("x-request-id"))
             self._metrics.record_error(trace.model, failure)
-            await json_response(failure.body(), failure.status, failure.headers)(scope, receive, send_timed)
+            reply = json_response(failure.body(), failure.status, failure.reply_headers())
+            await reply(scope, receive, send_timed)
         finally:
             route = getattr(scope.get("route"), "path", "")
             self._metrics.record_request(trace.model, route, trace.status, trace.elapsed())
 
-    def _authorize(self, scope: Scope) -> None:
-        if self._api_key is None or scope["path"] in OPEN_PATHS:
-            return
-        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        if not (hmac.compare_digest(key.encode(), self._api_key.encode()) and scheme.lower() == "bearer"):
-            message = "send the server's API key as `Authorization: Bearer KEY`"
-            raise HTTPError(401, "unauthorized", message, headers={"www-authenticate": "Bearer"})
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        self._access.check(scope, headers)
+        seconds = _seconds_left(headers)
+
+        async def send_in_full(message: Message) -> None:
+            timer.deadline = math.inf
+            await send(message)
+
+        with (
+            self._intake.metered(receive, declared_length(headers)) as metered,
+            anyio.move_on_after(seconds) as timer,
+        ):
+            if seconds:
+                return await self._app(scope, metered, send_in_full)
+        raise HTTPError(504, "deadline_exceeded", f"there was no answer within {seconds:g} seconds")
+
+
+def _seconds_left(headers: Headers) -> float:
+    given = headers.get("x-timeout-seconds", "inf")
+    with suppress(ValueError):
+        if (seconds := float(given)) >= 0:
+            return seconds
+    raise HTTPError(422, "invalid_request", f"X-Timeout-Seconds must be 0 or more, not {given!r:.100}")

@@ -1,16 +1,34 @@
-"""How much one request may ask for."""
+"""How much one request may ask for, and how much a replica takes on at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
-from rewardserve.models.keys import require_count
+from rewardserve.models.keys import require, require_count
 from rewardserve.serve.setting import setting
+
+MIB = 2**20
+_DEEPEST = 256
+"""Python's own JSON and pickle modules recurse."""
 
 
 @dataclass(frozen=True)
 class Limits:
     max_body_mb: int = setting(64, int, "the largest request body, in MiB")
     max_pairs: int = setting(16_384, int, "the most pairs or candidates in one request")
+    max_json_depth: int = setting(64, int, "how deep a body's lists and objects may be nested")
+    max_json_values: int = setting(4_194_304, int, "the most JSON values in one body")
+    max_queued_tokens: int = setting(262_144, int, "the tokens that a replica admits at once")
+    max_held_bodies: int = setting(4, int, "a replica's room for bodies, in multiples of the largest")
+    max_body_pause_seconds: int = setting(60, int, "how long a sender may fall silent within a body")
 
     def __post_init__(self) -> None:
-        require_count(self, "max_body_mb")
-        require_count(self, "max_pairs")
+        for each in fields(self):
+            require_count(self, each.name)
+        require(self, "max_json_depth", self.max_json_depth <= _DEEPEST, f"at most {_DEEPEST}")
+
+    @property
+    def max_body_bytes(self) -> int:
+        return self.max_body_mb * MIB
+
+    def published(self) -> dict[str, int]:
+        """Those that a client needs to size its requests."""
+        return {name: getattr(self, name) for name in ("max_body_bytes", "max_pairs", "max_queued_tokens")}

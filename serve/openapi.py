@@ -13,11 +13,20 @@ COMPONENT = "#/components/schemas/{model}"
 FAILURES = {
     400: "The body is not JSON.",
     401: "The API key is missing or wrong.",
+    403: "A server with no API key was called by another web site's page, or by an unknown name.",
     404: "No model has that name.",
+    408: "The body stopped arriving.",
     409: "The model's fingerprint is not the expected one.",
+    413: "The request is over a size limit.",
     422: "The request, or some of its items, is invalid or too long.",
     500: "The model failed on valid input.",
+    503: "The server is overloaded. Send the request again after `Retry-After` seconds.",
+    504: "The time given in `X-Timeout-Seconds` has passed.",
 }
+ABOUT_THE_PAGE = (
+    "This page loads its script and styles from cdn.jsdelivr.net, and its icon from fastapi.tiangolo.com. "
+    "`/openapi.json` has the same description and loads nothing."
+)
 
 
 def documented(body: type[BaseModel], reply: type[BaseModel], examples: Examples) -> dict[str, Any]:
@@ -38,6 +47,15 @@ def documented(body: type[BaseModel], reply: type[BaseModel], examples: Examples
             "parameters": options,
         },
     }
+
+
+def describe_key(app: FastAPI) -> None:
+    """Gives the page its Authorize button."""
+    description = app.openapi()
+    description["components"]["securitySchemes"] = {"API key": {"type": "http", "scheme": "bearer"}}
+    description["security"] = [{"API key": []}]
+    for probe in ("/health", "/ready"):
+        description["paths"][probe]["get"]["security"] = []
 
 
 def complete_description(app: FastAPI, default_model: str | None, any_model: str) -> None:

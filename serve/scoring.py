@@ -1,6 +1,7 @@
 """What every route that runs a model does around the model's own work."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 from pydantic import BaseModel
@@ -9,9 +10,15 @@ from starlette.requests import Request
 from rewardserve.clients.schemas import RequestOptions
 from rewardserve.models.model import RewardModel
 from rewardserve.models.options import OPTION_NAMES
+from rewardserve.models.pieces import AT_ONCE, Pieces
 from rewardserve.models.results import Scores
-from rewardserve.serve.errors import HTTPError
+from rewardserve.serve import sizes
+from rewardserve.serve.bodies import go_through_body
+from rewardserve.serve.errors import HTTPError, too_large
 from rewardserve.serve.service import Service
+
+_MOST_SHOWINGS = 16
+"""About how often a model that compares candidates reads each of a long list."""
 
 
 async def score_pairs(
@@ -19,13 +26,47 @@ async def score_pairs(
 ) -> Scores:
     """`patience` is how many seconds to wait for room in the queue."""
     service: Service = request.app.state.service
-    result = await chosen_model(request, options).ascore(pairs, **scoring_options(options))
+    model = chosen_model(request, options)
+    async with admitted(request, model, pairs, patience=patience) as pieces:
+        result = await model.ascore(pairs, pieces=pieces, **scoring_options(options))
     request.state.trace.timing = result.timing
     service.metrics.record_result(result, result.details)
     if options.run is not None:
         key = request.headers.get("idempotency-key")
         service.monitor.observe(options.run, options.step, key, pairs, result)
     return result
+
+
+@asynccontextmanager
+async def admitted(
+    request: Request,
+    model: RewardModel,
+    items: Sequence[Any],
+    shared: Mapping[str, Any] | None = None,
+    patience: float = 0.0,
+) -> AsyncIterator[Pieces | None]:
+    """Holds room in the queue for the items, each with the `shared` fields. Gives their pieces, if any."""
+    service: Service = request.app.state.service
+    check_count(request, len(items))
+    model.check_candidates(len(items))
+
+    def estimate() -> list[int]:
+        common = sizes.content_tokens(shared or {})
+        showings = 1 if model.scores_alone else min(len(items), _MOST_SHOWINGS)
+        return [(common + sizes.estimate(item)) * showings for item in items]
+
+    tokens = await go_through_body(request, estimate)
+    async with service.admission.admit(sum(tokens), patience) as ticket:
+        if ticket.left <= ticket.room or len(items) == 1 or not model.scores_alone:
+            yield None
+        else:
+            each = await go_through_body(request, lambda: sizes.divide(items, tokens, ticket.room // AT_ONCE))
+            yield Pieces(each, lambda piece: ticket.advance(piece.tokens))
+
+
+def check_count(request: Request, count: int) -> None:
+    if count > (most := request.app.state.service.settings.limits.max_pairs):
+        raise too_large(f"the request has {count} items, over the limit of {most}", "max_pairs")
 
 
 def chosen_model(request: Request, options: RequestOptions) -> RewardModel:

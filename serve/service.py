@@ -4,12 +4,16 @@ from collections.abc import Sequence
 
 from rewardserve.models.errors import LoadError, RewardError
 from rewardserve.models.model import RewardModel
+from rewardserve.serve.admission import Admission
 from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.ledger import Ledger
 from rewardserve.serve.metrics import Metrics
 from rewardserve.serve.monitor.book import RunBook
 from rewardserve.serve.monitor.watcher import Monitor
+from rewardserve.serve.reporter import Reporter
 from rewardserve.serve.settings import ServiceSettings
 from rewardserve.serve.shared import InProcess, Shared
+from rewardserve.serve.trainers.policy import load_policy
 
 
 class Service:
@@ -19,15 +23,25 @@ class Service:
         default: str | None = None,
         settings: ServiceSettings | None = None,
         runs: Shared[RunBook] | None = None,
+        ledger: Shared[Ledger] | None = None,
     ) -> None:
-        """Without `runs`, this replica is the whole service and keeps them itself."""
+        """Without `runs` and `ledger`, this replica is the whole service and keeps them itself."""
         self.settings = settings or ServiceSettings()
         self.models = {model.name: model for model in models}
         self.default = models[0].name if len(models) == 1 else default
         self.metrics = Metrics()
+        self.metrics.watch_queue(lambda: self.queued_tokens, self.settings.limits.max_queued_tokens)
+        self.reporter = Reporter(self.metrics.read, ledger or InProcess(Ledger()))
         runs = runs or InProcess(RunBook(self.settings.monitor))
-        self.monitor = Monitor(self.settings.monitor, self.models, runs)
+        self.monitor = Monitor(self.settings.monitor, self.models, runs, lambda: self.queued_tokens > 0)
+        self.policy = load_policy(self.settings.trainers)
+        self.admission = Admission(self.settings.limits.max_queued_tokens)
         self.ready = False
+
+    @property
+    def queued_tokens(self) -> int:
+        """An estimate of all the work that has been admitted or waits to be, and is not yet done."""
+        return self.admission.queued_tokens
 
     async def start(self) -> None:
         """Becomes ready once every model has given a real score."""

@@ -1,5 +1,6 @@
 """What to serve, where, and how."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 from rewardserve.models.catalog import Catalog
 from rewardserve.models.errors import LoadError
 from rewardserve.models.keys import blaming, unknown_keys
+from rewardserve.serve.access import AccessSettings
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.limits import Limits
 from rewardserve.serve.logs import LogSettings
 from rewardserve.serve.monitor.settings import MonitorSettings
+from rewardserve.serve.scaling import Scaling
 from rewardserve.serve.trainers.settings import TrainerSettings
 
+API_KEY_VARIABLE = "REWARDSERVE_API_KEY"
 _IN_WORDS = {int: "a whole number", float: "a number", str: "a string", bool: "true or false"}
 
 
@@ -21,6 +25,7 @@ class ServiceSettings:
     """What a replica needs besides its models. The groups' fields make up the flat `server` section."""
 
     api_key: str | None = field(default=None, repr=False)
+    access: AccessSettings = field(default_factory=AccessSettings)
     limits: Limits = field(default_factory=Limits)
     monitor: MonitorSettings = field(default_factory=MonitorSettings)
     trainers: TrainerSettings = field(default_factory=TrainerSettings)
@@ -61,14 +66,17 @@ class ServerSettings:
     catalog: Catalog
     host: str = "127.0.0.1"
     port: int = 8000
-    replicas: int = 1
+    scaling: Scaling = field(default_factory=Scaling)
     service: ServiceSettings = field(default_factory=ServiceSettings)
+    ray_address: str | None = None
+    """A cluster to join. By default the server starts its own."""
+    route_prefix: str = "/"
 
     def __post_init__(self) -> None:
         if not 0 <= self.port <= 65535:
             raise StartError(f"port must be from 0 to 65535, not {self.port}")
-        if self.replicas < 1:
-            raise StartError(f"replicas must be at least 1, not {self.replicas}")
+        if not re.fullmatch(r"/|(/[\w.-]+)+", self.route_prefix):
+            raise StartError(f"route-prefix must be / or a path such as /reward, not {self.route_prefix!r}")
 
 
 def _check_type(declared: "Field[Any]", value: object) -> None:

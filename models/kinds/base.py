@@ -46,6 +46,8 @@ class Kind(ABC, Generic[Own, Plan]):
     """Those of `KIND_OPTIONS` that it heeds. The others are refused."""
     reads_fields: tuple[str, ...] = ()
     """The optional fields of a pair that it heeds. An unread `principle` or `context` earns a warning."""
+    max_candidates: int | None = None
+    """In one ranking. A kind that compares them with each other must take them all in at once."""
 
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         """`settings` have been through `prepare`."""

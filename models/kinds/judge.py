@@ -20,7 +20,7 @@ from rewardserve.models.resources import Resources
 from rewardserve.models.results import RenderedInput
 from rewardserve.models.settings import ModelSettings
 from rewardserve.models.text.question import CRITERIA, QUOTED, RIVALS, Question, QuestionSettings, probe_pairs
-from rewardserve.models.tournaments import KNOCKOUT_ABOVE, Match, Showing, Tournament
+from rewardserve.models.tournaments import KNOCKOUT_ABOVE, MAX_CANDIDATES, Match, Showing, Tournament
 
 Verdict = Literal["grade", "preference"]
 Vote = Literal["mean", "majority"]
@@ -51,6 +51,7 @@ class JudgeSettings(GenerationSettings, QuestionSettings):
     quorum: int | None = None
     """How many samples must have a readable verdict. By default, all."""
     knockout_above: int = KNOCKOUT_ABOVE
+    max_candidates: int = MAX_CANDIDATES
 
     def __post_init__(self) -> None:
         GenerationSettings.__post_init__(self)
@@ -58,6 +59,7 @@ class JudgeSettings(GenerationSettings, QuestionSettings):
         require_choice(self, "verdict", get_args(Verdict))
         require_choice(self, "vote", get_args(Vote))
         require_count(self, "knockout_above")
+        require_count(self, "max_candidates", least=2)
         require(self, "rubric", isinstance(self.rubric, str | None), "a string")
         require(self, "pattern", isinstance(self.pattern, str), "a string")
         require(
@@ -108,6 +110,7 @@ class Judge(Kind[JudgeSettings, JudgePlan]):
         self.reads_fields = question.fields
         if self.own.verdict == "preference":
             self.can = ("rerank", "compare")
+            self.max_candidates = self.own.max_candidates
         self._reader = self.own.reader()
         self._respondent: Respondent
         if self.own.endpoint:

@@ -25,7 +25,7 @@ from rewardserve.models.resources import Resources
 from rewardserve.models.settings import ModelSettings
 from rewardserve.models.text import Encoded
 from rewardserve.models.text.question import CRITERIA, Question, QuestionSettings
-from rewardserve.models.tournaments import combined
+from rewardserve.models.tournaments import MAX_CANDIDATES, combined
 
 Window = list[int]
 """Candidates that are shown together, in order."""
@@ -45,11 +45,13 @@ class ListwiseSettings(QuestionSettings):
     """The most candidates in one input."""
     rotations: int | None = None
     """How many evenly spaced rotations of a window are averaged. By default, all."""
+    max_candidates: int = MAX_CANDIDATES
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_tokens(self, "labels")
         require_count(self, "window", least=2)
+        require_count(self, "max_candidates", least=2)
         require(self, "window", self.window <= len(self.labels), f"at most the {len(self.labels)} labels")
         if self.rotations is not None:
             require_count(self, "rotations")
@@ -62,6 +64,7 @@ class Listwise(QuestionKind[ListwiseSettings]):
 
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
+        self.max_candidates = self.own.max_candidates
         ids = distinct_ids(self.layout, self.own.labels[: self.own.window])
         self._head = self.layout.token_head(ids, self.backbone.output_device)
 

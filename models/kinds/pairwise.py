@@ -19,7 +19,7 @@ from rewardserve.models.kinds.question_kind import (
 from rewardserve.models.resources import Resources
 from rewardserve.models.settings import ModelSettings
 from rewardserve.models.text.question import RIVALS, Question, QuestionSettings
-from rewardserve.models.tournaments import KNOCKOUT_ABOVE, Match, Showing, Tournament
+from rewardserve.models.tournaments import KNOCKOUT_ABOVE, MAX_CANDIDATES, Match, Showing, Tournament
 
 _QUESTION = RIVALS + "Which response is better? Answer only {{ labels[0] }} or {{ labels[1] }}."
 
@@ -28,12 +28,14 @@ _QUESTION = RIVALS + "Which response is better? Answer only {{ labels[0] }} or {
 class PairwiseSettings(QuestionSettings):
     labels: Sequence[Token] = ("A", "B")
     knockout_above: int = KNOCKOUT_ABOVE
+    max_candidates: int = MAX_CANDIDATES
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_tokens(self, "labels")
         require(self, "labels", len(self.labels) == 2, "two tokens")
         require_count(self, "knockout_above")
+        require_count(self, "max_candidates", least=2)
 
 
 class Pairwise(QuestionKind[PairwiseSettings]):
@@ -43,6 +45,7 @@ class Pairwise(QuestionKind[PairwiseSettings]):
 
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
+        self.max_candidates = self.own.max_candidates
         ids = distinct_ids(self.layout, self.own.labels)
         self._head = self.layout.token_head(ids, self.backbone.output_device)
 

@@ -9,6 +9,7 @@ import ctypes
 import json
 import math
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -23,6 +24,8 @@ GRACE_SECONDS = 30
 """Beyond its timeout, for a rule that keeps its own time."""
 
 _PR_SET_PDEATHSIG = 1
+_FOLDERS = re.compile(r"(?<![\w/:)])(/[\w.@+-]+)+/")
+"""Of an absolute path. They are the server's own affair, and a fault is shown to the caller."""
 
 
 def main() -> None:
@@ -58,4 +61,4 @@ def _answer(rule: Rule, case: Case, send: Callable[[dict[str, Any]], None]) -> N
     except ItemError as error:
         send({"refusal": [error.code, error.message]})
     except Exception as error:
-        send({"fault": f"the {rule.name} rule failed with {described(error)}"})
+        send({"fault": f"the {rule.name} rule failed with {_FOLDERS.sub('.../', described(error))}"})

@@ -6,9 +6,10 @@ from fastapi import APIRouter, Request, Response
 
 from rewardserve.clients.schemas import ScoreReply
 from rewardserve.models.text.policy.reader import PolicyReader
-from rewardserve.serve.bodies import json_response, read_body
+from rewardserve.serve.bodies import read_body, scores_response
 from rewardserve.serve.errors import HTTPError
 from rewardserve.serve.openapi import documented
+from rewardserve.serve.scoring import check_count
 from rewardserve.serve.trainers.rollouts import (
     Rollout,
     TrainerRequest,
@@ -42,8 +43,10 @@ class OpenRLHFReply(ScoreReply):
 async def get_reward(request: Request) -> Response:
     """Scores OpenRLHF's rollouts. Options go in the URL."""
     body = await read_body(request, OpenRLHFRequest)
+    check_count(request, len(body.query or ()))
     result = await score_rollouts(request, body, _rollouts(body), _read, PATIENCE_SECONDS)
-    return json_response({"rewards": result.scores, **as_score_reply(result)})
+    reply = {"rewards": result.scores, **as_score_reply(result)}
+    return await scores_response(request, reply, result.usage.tokens)
 
 
 def _rollouts(body: OpenRLHFRequest) -> list[Any]:

@@ -8,10 +8,13 @@ from fastapi import APIRouter, Request, Response
 from rewardserve.clients import schemas
 from rewardserve.models.results import Result
 from rewardserve.serve import examples
-from rewardserve.serve.bodies import json_response, read_body
+from rewardserve.serve.bodies import Body, read_body, scores_response
 from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.intake import SMALL_BODY_BYTES
+from rewardserve.serve.monitor.rankings import as_scored, refuse_run
 from rewardserve.serve.openapi import documented
-from rewardserve.serve.scoring import chosen_model, given_fields, score_pairs, scoring_options
+from rewardserve.serve.proxy import declared_length
+from rewardserve.serve.scoring import admitted, chosen_model, given_fields, score_pairs, scoring_options
 
 router = APIRouter(tags=["scoring"])
 
@@ -19,48 +22,67 @@ router = APIRouter(tags=["scoring"])
 @router.post("/score", **documented(schemas.ScoreRequest, schemas.ScoreReply, examples.SCORE))
 async def score(request: Request) -> Response:
     """Scores one pair, or each of `pairs` in input order."""
-    body = await read_body(request, schemas.ScoreRequest)
+    body = await _read(request, schemas.ScoreRequest)
     result = await score_pairs(request, body, _pairs(body))
-    return _reply(request, result, scores=result.scores, details=result.details)
+    return await _reply(request, result, scores=result.scores, details=result.details)
 
 
 @router.post("/rerank", **documented(schemas.RerankRequest, schemas.RerankReply, examples.RERANK))
 async def rerank(request: Request) -> Response:
     """Ranks responses to one prompt, best first, ties by index."""
-    body = await read_body(request, schemas.RerankRequest)
+    body = await _read(request, schemas.RerankRequest)
     responses: list[Any] = body.responses
-    result = await chosen_model(request, body).arerank(
-        body.prompt,
-        responses,
-        top_n=body.top_n,
-        vote=body.vote,
-        shared=_shared(body),
-        **scoring_options(body),
-    )
-    results = [{"index": ranked.index, "score": ranked.score, **ranked.details} for ranked in result.results]
+    model, shared = chosen_model(request, body), _shared(body)
+    if not model.scores_alone:
+        refuse_run(body.run, model.name)
+    async with admitted(request, model, responses, {**shared, "prompt": body.prompt}) as pieces:
+        result = await model.arerank(
+            body.prompt,
+            responses,
+            top_n=body.top_n if body.run is None else None,  # A run counts the losers too.
+            vote=body.vote,
+            shared=shared,
+            pieces=pieces,
+            **scoring_options(body),
+        )
+    if body.run is not None:
+        pairs, scores = as_scored(result, body.prompt, responses, shared)
+        key = request.headers.get("idempotency-key")
+        request.app.state.service.monitor.observe(body.run, body.step, key, pairs, scores)
+    best = result.results[: body.top_n]
+    results = [{"index": ranked.index, "score": ranked.score, **ranked.details} for ranked in best]
     request.app.state.service.metrics.record_result(result, results)
     votes = {} if result.votes is None else {"votes": [vars(vote) for vote in result.votes]}
-    return _reply(request, result, results=results, **votes)
+    return await _reply(request, result, results=results, **votes)
 
 
 @router.post("/compare", **documented(schemas.CompareRequest, schemas.CompareReply, examples.COMPARE))
 async def compare(request: Request) -> Response:
     """Gives the probability that `a` is preferred to `b`."""
-    body = await read_body(request, schemas.CompareRequest)
-    result = await chosen_model(request, body).acompare(
-        body.prompt, **given_fields(body, ("a", "b")), shared=_shared(body), **scoring_options(body)
-    )
+    body = await _read(request, schemas.CompareRequest)
+    refuse_run(body.run, "/compare")
+    model, shared, sides = chosen_model(request, body), _shared(body), given_fields(body, ("a", "b"))
+    async with admitted(request, model, [*sides.values()], {**shared, "prompt": body.prompt}):
+        result = await model.acompare(body.prompt, **sides, shared=shared, **scoring_options(body))
     request.app.state.service.metrics.record_result(result, result.details)
-    return _reply(request, result, prob_a=result.prob_a, details=result.details)
+    return await _reply(request, result, prob_a=result.prob_a, details=result.details)
 
 
 @router.post("/render", **documented(schemas.ScoreRequest, schemas.RenderReply, examples.SCORE))
 async def render(request: Request) -> Response:
     """Gives each pair's text and token ids, exactly as `/score` would use them."""
-    body = await read_body(request, schemas.ScoreRequest)
-    result = await chosen_model(request, body).arender(_pairs(body), **scoring_options(body))
+    body = await _read(request, schemas.ScoreRequest)
+    model, pairs = chosen_model(request, body), _pairs(body)
+    async with admitted(request, model, pairs) as pieces:
+        result = await model.arender(pairs, pieces=pieces, **scoring_options(body))
     inputs = [{"text": item.text, "token_ids": item.token_ids, **item.details} for item in result.inputs]
-    return _reply(request, result, inputs=inputs)
+    return await _reply(request, result, inputs=inputs)
+
+
+async def _read(request: Request, schema: type[Body]) -> Body:
+    if declared_length(request.headers) > SMALL_BODY_BYTES:
+        request.app.state.service.admission.require_room_for_large()
+    return await read_body(request, schema)
 
 
 def _shared(body: schemas.SharedFields) -> Mapping[str, Any]:
@@ -76,7 +98,7 @@ def _pairs(body: schemas.ScoreRequest) -> list[Any]:
     return [pair] if body.pairs is None else body.pairs
 
 
-def _reply(request: Request, result: Result, **fields: object) -> Response:
+async def _reply(request: Request, result: Result, **fields: object) -> Response:
     request.state.trace.timing = result.timing
     head = {"model": result.model, "fingerprint": result.fingerprint, "usage": vars(result.usage)}
-    return json_response({**head, **fields})
+    return await scores_response(request, {**head, **fields}, result.usage.tokens)

@@ -8,7 +8,7 @@ from pydantic import RootModel
 from rewardserve.clients.schemas import ScoreReply
 from rewardserve.models.errors import ItemError
 from rewardserve.models.text.policy.reader import PolicyReader
-from rewardserve.serve.bodies import json_response, read_body
+from rewardserve.serve.bodies import json_response, read_body, scores_response
 from rewardserve.serve.errors import HTTPError
 from rewardserve.serve.openapi import documented
 from rewardserve.serve.trainers.rollouts import (
@@ -49,7 +49,9 @@ async def slime_reward(request: Request) -> Response:
     sample = {"prompt": body.prompt, "response": body.response, "label": body.label}
     rollouts = [sample] if body.pairs is None else body.pairs
     result = await score_rollouts(request, body, rollouts, _read, PATIENCE_SECONDS)
-    return json_response(result.scores[0] if body.pairs is None else as_score_reply(result))
+    if body.pairs is None:
+        return json_response(result.scores[0])
+    return await scores_response(request, as_score_reply(result), result.usage.tokens)
 
 
 def _read(rollout: Rollout, policy: PolicyReader | None) -> dict[str, Any]:

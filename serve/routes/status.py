@@ -8,6 +8,7 @@ from rewardserve.clients.schemas import ModelsReply
 from rewardserve.serve.bodies import json_response
 from rewardserve.serve.errors import HTTPError
 from rewardserve.serve.service import Service
+from rewardserve.serve.shared import Unreachable
 
 router = APIRouter(tags=["status"])
 
@@ -17,7 +18,8 @@ async def models(request: Request) -> Response:
     """Lists the models, with their fingerprints, limits and how they are run."""
     service: Service = request.app.state.service
     descriptions = [model.describe() for model in service.models.values()]
-    return json_response({"default": service.default, "models": descriptions})
+    capacity = {"limits": service.settings.limits.published(), "replicas": service.reporter.replicas}
+    return json_response({"default": service.default, "models": descriptions, **capacity})
 
 
 @router.get("/health")
@@ -36,8 +38,12 @@ async def ready(request: Request) -> Response:
 
 @router.get("/metrics", response_class=Response)
 async def metrics(request: Request) -> Response:
-    """Gives this replica's metrics in Prometheus's text format."""
-    return Response(request.app.state.service.metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+    """Gives the whole service's metrics in Prometheus's text format."""
+    try:
+        exposition = await request.app.state.service.reporter.exposition()
+    except Unreachable as error:
+        raise HTTPError(503, "collector_unavailable", "the collector is restarting; try again") from error
+    return Response(exposition, media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/", include_in_schema=False)

@@ -1,6 +1,5 @@
 """From a trainer's rollouts to their scores."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,8 +12,9 @@ from rewardserve.models.errors import ItemError
 from rewardserve.models.pairs import Refused
 from rewardserve.models.results import Scores
 from rewardserve.models.text.policy.reader import PolicyReader
+from rewardserve.serve.bodies import go_through_body
 from rewardserve.serve.errors import HTTPError
-from rewardserve.serve.scoring import chosen_model, score_pairs, scoring_options
+from rewardserve.serve.scoring import check_count, chosen_model, score_pairs, scoring_options
 
 Rollout = Mapping[str, Any]
 Read = Callable[[Rollout, PolicyReader | None], dict[str, Any]]
@@ -39,8 +39,9 @@ async def score_rollouts(
     if scoring_options(body).get("on_error", defaults.on_error) is None:
         message = "a trainer cannot use a null reward; set on_error to a number, or to fail"
         raise HTTPError(422, "invalid_option", message)
+    check_count(request, len(rollouts))
     policy = request.app.state.service.policy
-    pairs = await asyncio.to_thread(lambda: [_pair(rollout, read, policy) for rollout in rollouts])
+    pairs = await go_through_body(request, lambda: [_pair(each, read, policy) for each in rollouts])
     return await score_pairs(request, body, pairs, patience)
 
 

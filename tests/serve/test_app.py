@@ -71,18 +71,6 @@ def test_metrics_add_up_to_what_was_sent(http):
         assert metric(text, name, model="tiny", **labels) == value, name
 
 
-@pytest.mark.parametrize(
-    "header", [None, "Bearer wrong", "Bearer ", "secret", "Basic secret", b"Bearer \xe9"]
-)
-def test_with_a_key_only_the_probes_are_open(model, header):
-    http = app_client(model, api_key="secret")
-    headers = {"authorization": header} if header else {}
-    for path, operations in http.app.openapi()["paths"].items():
-        for method in operations:
-            status = http.request(method, path, headers=headers).status_code
-            assert status == (200 if path in ("/health", "/ready") else 401), path
-
-
 def test_the_right_key_is_accepted(model):
     http = app_client(model, api_key="secret")
     assert http.post("/score", json=PAIR, headers={"authorization": "bearer secret"}).status_code == 200

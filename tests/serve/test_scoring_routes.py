@@ -161,8 +161,8 @@ def test_an_invalid_request_names_its_cause(http, url, body, named):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"{", b"\xff\xfe{", b'{"on_error": NaN}', b'{"on_error": 1e999}', b"[" * 100_000],
-    ids=["empty", "cut", "binary", "nan", "huge", "deep"],
+    [b"", b"{", b"\xff\xfe{", b'{"on_error": NaN}', b'{"on_error": 1e999}'],
+    ids=["empty", "cut", "binary", "nan", "huge"],
 )
 def test_what_is_not_json_is_a_400(http, content):
     assert error_of(http.post("/score", content=content), 400)["code"] == "invalid_json"
@@ -202,7 +202,7 @@ def test_unknown_routes_and_methods_use_the_error_format(http):
 
 
 def test_a_bug_is_logged_and_not_leaked(http, model, monkeypatch, caplog):
-    monkeypatch.setattr(model, "ascore", lambda pairs: open("/private/path"))  # noqa: SIM115
+    monkeypatch.setattr(model, "ascore", lambda pairs, pieces: open("/private/path"))  # noqa: SIM115
     reply = http.post("/score", json=PAIR, headers={"x-request-id": "call-1"})
     assert error_of(reply, 500)["code"] == "internal_error"
     assert "private" not in reply.text

@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import suppress
 
+import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
@@ -92,6 +93,11 @@ def app_client(*models, default=None, api_key=None, **server_settings):
     service = Service(models, default, ServiceSettings.parse(server_settings, api_key))
     asyncio.run(service.start())
     return TestClient(create_app(service))
+
+
+def async_client(started):
+    """For concurrent calls to the application behind an `app_client`."""
+    return httpx.AsyncClient(transport=httpx.ASGITransport(started.app), base_url="http://localhost")
 
 
 def metric(exposition, name, **labels):

@@ -12,6 +12,7 @@ import torch
 from rewardserve.models import LoadError, RequestError, ScoringError, load
 from tests.support.checkpoints import save_language_model
 from tests.support.questions import answer_logits
+from tests.support.server import app_client
 from tests.support.tokenizers import QWEN3, chat_tokenizer
 
 RESPONSES = ["4", "banana", "it is four", "no", "the sky"]
@@ -172,3 +173,27 @@ def test_a_thinking_model_is_refused_with_the_prefill_to_set(tmp_path, opening, 
             load(tmp_path, **settings)
     with load(tmp_path, prefill=prefill, **verifier) as model:
         assert model.render([("why", "4")]).inputs[0].text.endswith("assistant\n<think>\n\n</think>\n\n")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"kind": "pairwise"}, {"kind": "listwise"}, {"kind": "judge", "verdict": "preference"}],
+    ids=lambda settings: settings["kind"],
+)
+def test_too_many_candidates_are_refused_before_any_is_read(folder, settings):
+    with load(folder, max_candidates=3, **settings) as model:
+        with pytest.raises(ScoringError):
+            model.rerank("why", [None] * 3)
+        with pytest.raises(RequestError, match=r"at most 3 responses \(max_candidates\), not 4"):
+            model.rerank("why", [None] * 4)
+        reply = app_client(model).post("/rerank", json={"prompt": "why", "responses": RESPONSES})
+    assert (reply.status_code, reply.json()["error"]["code"]) == (413, "too_large")
+
+
+@pytest.mark.parametrize("kind", ["pairwise", "listwise"])
+def test_a_ranking_larger_than_the_queue_is_not_divided(kind, request):
+    model = request.getfixturevalue(kind)
+    http = app_client(model, max_queued_tokens=40)
+    results = http.post("/rerank", json={"prompt": "why", "responses": RESPONSES}).json()["results"]
+    whole = [each.score for each in model.rerank("why", RESPONSES).results]
+    assert [each["score"] for each in results] == pytest.approx(whole, abs=1e-4)

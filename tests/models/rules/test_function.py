@@ -166,3 +166,9 @@ def test_its_source_is_in_the_fingerprint(source):
 def test_an_unusable_function_stops_the_start(function, message):
     with pytest.raises(LoadError, match=message):
         rule_model("python", function=function)
+
+
+def test_a_fault_does_not_show_the_servers_folders(tmp_path):
+    with obeying() as model:
+        message = refusal(model, f"open({str(tmp_path / 'answers.json')!r})").message
+    assert message.endswith("No such file or directory: '.../answers.json'")

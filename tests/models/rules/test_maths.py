@@ -68,3 +68,9 @@ def test_an_unreadable_reference_is_an_error_whatever_the_response(model, refere
 
 def test_a_missing_reference_is_an_error(model):
     assert refusal(model, "5").code == "missing_reference"
+
+
+def test_an_answer_that_takes_too_long_to_compare_is_cut_off():
+    with rule_model("math", workers=1, timeout=5, fail_reward=-1) as model:
+        details = checked(model, r"\boxed{9^{9^{9^{9}}}}", "5")
+    assert (details["score"], details["outcome"]) == (-1, "timeout")

@@ -1,0 +1,83 @@
+"""Who may call: the holder of the API key, or with no key anyone but another web site's page."""
+
+import hmac
+import ipaddress
+from base64 import b64decode
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import Scope
+
+from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.setting import setting
+
+_OPEN_PATHS = frozenset({"/", "/health", "/ready", "/playground"})
+_STATIC_FILES = "/playground/"
+_DOCS = frozenset({"/docs", "/openapi.json"})
+"""A browser cannot send a bearer token for a page, so these also take the key as a password."""
+
+
+@dataclass(frozen=True)
+class AccessSettings:
+    allowed_hosts: str | None = setting(
+        None, str, "with no API key, the names that reach the server, with commas between; * is any"
+    )
+
+    def on_loopback(self, host: str) -> "AccessSettings":
+        """There, an unknown name is most likely a web site that has pointed its own at this machine."""
+        return AccessSettings(f"{self.allowed_hosts or ''},{host}")
+
+
+class Access:
+    def __init__(self, api_key: str | None, settings: AccessSettings) -> None:
+        self._api_key = api_key
+        self._hosts = {name.strip().lower() for name in (settings.allowed_hosts or "*").split(",")}
+
+    def check(self, scope: Scope, headers: Headers) -> None:
+        path, reads = scope["path"], scope["method"] in ("GET", "HEAD")
+        if reads and (path in _OPEN_PATHS or path.startswith(_STATIC_FILES)):
+            return
+        if self._api_key is not None:
+            _require_key(self._api_key, headers, or_password=reads and path in _DOCS)
+            return
+        self._require_known_host(headers.get("host", ""))
+        follows_link = reads and headers.get("sec-fetch-dest") == "document"
+        if _is_from_another_site(headers) and not follows_link:
+            message = "a server with no API key does not answer the pages of other web sites"
+            raise HTTPError(403, "cross_site", message)
+
+    def _require_known_host(self, host: str) -> None:
+        if "*" in self._hosts or not host:
+            return
+        with suppress(ValueError):
+            name = (urlsplit(f"//{host}").hostname or "").rstrip(".")
+            if name and (name in self._hosts or name.rpartition(".")[2] == "localhost"):
+                return
+            ipaddress.ip_address(name)  # Nobody can point an address elsewhere.
+            return
+        message = f"this server is not known as {host!r:.100}; add the name to allowed_hosts, or set a key"
+        raise HTTPError(403, "unknown_host", message)
+
+
+def _require_key(api_key: str, headers: Headers, or_password: bool) -> None:
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
+    given = b""
+    if scheme.lower() == "bearer":
+        given = credentials.encode()
+    elif scheme.lower() == "basic" and or_password:
+        with suppress(ValueError):
+            given = b64decode(credentials).partition(b":")[2]
+    if not hmac.compare_digest(given, api_key.encode()):
+        message = "send the server's API key as `Authorization: Bearer KEY`"
+        challenge = 'Basic realm="any user name, and the API key as password"' if or_password else "Bearer"
+        raise HTTPError(401, "unauthorized", message, headers={"www-authenticate": challenge})
+
+
+def _is_from_another_site(headers: Headers) -> bool:
+    # The browser's own word comes first, as a proxy may have changed Host.
+    if (site := headers.get("sec-fetch-site")) is not None:
+        return site not in ("same-origin", "none")
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2].lower() != headers.get("host", "").lower()

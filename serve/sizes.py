@@ -1,0 +1,79 @@
+"""What a request will cost, estimated from its size, and how to divide one that costs too much."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from rewardserve.models.pairs import Pair
+from rewardserve.models.pieces import Piece
+
+BYTES_A_TOKEN = 4
+ITEM_TOKENS = 16
+"""What a template adds."""
+IMAGE_TOKENS = 1024
+"""A file's size says little of its pixels."""
+_UNSCORED = frozenset({"metadata", "id", "group"})
+_OPENING = 256
+"""The characters of a templated text that stand for its prompt."""
+
+
+def estimate(item: object) -> int:
+    """The tokens of a pair or a candidate, which need not be valid."""
+    return ITEM_TOKENS + content_tokens(item)
+
+
+def content_tokens(item: object) -> int:
+    unseen = [value for name, value in _fields(item).items() if name not in _UNSCORED]
+    size = 0
+    while unseen:
+        value = unseen.pop()
+        if isinstance(value, str):
+            size += len(value) if value.isascii() else len(value.encode(errors="replace"))
+        elif isinstance(value, dict) and value.get("type") == "image_url":
+            size += IMAGE_TOKENS * BYTES_A_TOKEN
+        elif isinstance(value, dict | list | tuple):
+            unseen.extend(value.values() if isinstance(value, dict) else value)
+            size += BYTES_A_TOKEN * len(value)
+    return size // BYTES_A_TOKEN
+
+
+def divide(items: Sequence[object], tokens: Sequence[int], most: int) -> list[Piece]:
+    """Keeps items with one group or prompt together, unless they alone have over `most` tokens."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, item in enumerate(items):
+        groups.setdefault(_group_of(item), []).append(index)
+    units: list[list[int]] = []
+    for group in groups.values():
+        units += [group] if sum(tokens[at] for at in group) <= most else [[at] for at in group]
+    return _packed(units, tokens, most)
+
+
+def _packed(units: Iterable[list[int]], tokens: Sequence[int], most: int) -> list[Piece]:
+    pieces, indices, filled = list[Piece](), list[int](), 0
+    for unit in units:
+        size = sum(tokens[at] for at in unit)
+        if indices and filled + size > most:
+            pieces.append(Piece(indices, filled))
+            indices, filled = [], 0
+        indices += unit
+        filled += size
+    return [*pieces, Piece(indices, filled)]
+
+
+def _group_of(item: object) -> Hashable:
+    fields = _fields(item)
+    if isinstance(group := fields.get("group"), str | int):
+        return "group", group
+    if isinstance(text := fields.get("text"), str):
+        return text[:_OPENING]
+    messages = fields.get("messages")
+    prompt = messages[:-1] if isinstance(messages, list) else fields.get("prompt")
+    return prompt if isinstance(prompt, str) else hash(repr(prompt))
+
+
+def _fields(item: object) -> Mapping[str, object]:
+    if isinstance(item, dict):
+        return item
+    if isinstance(item, Pair):
+        return vars(item)
+    if isinstance(item, list | tuple) and len(item) == 2:
+        return {"prompt": item[0], "response": item[1]}
+    return {"response": item}
