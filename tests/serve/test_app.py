@@ -104,7 +104,7 @@ def test_every_reference_in_the_description_resolves(http):
 
 def test_the_wire_schemas_keep_up_with_the_model():
     assert set(schemas.Pair.model_fields) == set(pairs._FIELDS)
-    names = {*options.OPTION_NAMES, "model", "expect_fingerprint"}
+    names = {*options.OPTION_NAMES, "model", "expect_fingerprint", "run", "step"}
     assert set(schemas.RequestOptions.model_fields) == set(client.Options.__annotations__) == names
     for choice in ("Truncation", "SpecialTokens", "Reasoning"):
         assert get_args(getattr(schemas, choice)) == get_args(getattr(options, choice))
