@@ -17,6 +17,7 @@ from rewardserve.serve.errors import StartError
 # Ray reads these when it is imported.
 _REQUIRED = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "none",  # A head may still report that it has them turned off.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this binds Ray's services to loopback.
     "RAY_AUTH_MODE": "token",  # Guards the one gRPC port that each replica opens on all interfaces.
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",  # It would open one more HTTP port for each replica.
@@ -24,6 +25,7 @@ _REQUIRED = {
 }
 _PREFERRED = {
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+    "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",  # Or else a warning waits for 999 more records.
     "RAY_worker_niceness": "0",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }
@@ -43,12 +45,11 @@ class Cluster:
 @contextmanager
 def local_cluster(actors: int) -> Iterator[Cluster]:
     """Starts Ray, which must not have been imported yet. On exit it ends every child process."""
-    os.environ.update({**_PREFERRED, **os.environ, **_REQUIRED, "RAY_AUTH_TOKEN": secrets.token_hex(32)})
+    os.environ.update(private_environment())
     import ray
 
     with tempfile.TemporaryDirectory(prefix="rewardserve-") as home:
-        # Unless its home holds this file, Ray asks the clouds' metadata services where it is running.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        furnish_home(Path(home))
         try:
             with _home_at(home):
                 cluster = _start(actors)
@@ -60,6 +61,15 @@ def local_cluster(actors: int) -> Iterator[Cluster]:
                     ray.shutdown()
             finally:
                 _kill(descendants + psutil.Process().children(recursive=True))
+
+
+def private_environment() -> dict[str, str]:
+    return {**_PREFERRED, **os.environ, **_REQUIRED, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
+def furnish_home(home: Path) -> None:
+    """Unless its home holds this file, Ray asks the clouds' metadata services where it is running."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
 
 
 def usable_cores() -> int:

@@ -1,4 +1,4 @@
-"""Runs a server on this machine, from the first check to the last process."""
+"""Runs a server from this machine, from the first check to the last process."""
 
 import logging
 import os
@@ -6,78 +6,125 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
 from rewardserve.serve.cluster import Cluster, local_cluster, usable_cores
 from rewardserve.serve.errors import StartError
-from rewardserve.serve.plan import Plan
+from rewardserve.serve.joining import JoinedCluster, free_name, joined_cluster
 from rewardserve.serve.planner import planning
 from rewardserve.serve.ports import Address, claimed_port
-from rewardserve.serve.settings import ServerSettings
+from rewardserve.serve.proxy import proxy_environment
+from rewardserve.serve.settings import ServerSettings, ServiceSettings
 
-SERVE_ACTORS = 2
-"""The controller and the proxy."""
+OTHER_ACTORS = 3
+"""Serve's controller, its proxy, and the collector."""
 
 
 def run_server(settings: ServerSettings, on_ready: Callable[[str, Path], None]) -> None:
     """Serves until SIGINT or SIGTERM. `on_ready` gets the server's URL and the folder of Ray's logs."""
-    placed_replicas = sum(placement.replicas for placement in settings.catalog.placements())
     _on_stop_signals(_interrupt)
+    serving = _on_own_cluster if settings.ray_address is None else _on_joined_cluster
+    with suppress(KeyboardInterrupt), serving(settings) as (url, cluster), suppress(KeyboardInterrupt):
+        on_ready(url + settings.route_prefix.rstrip("/"), cluster.logs)
+        while cluster.is_alive():
+            time.sleep(0.5)
+        raise StartError(f"Ray has stopped unexpectedly; its logs are in {cluster.logs}")
+
+
+@contextmanager
+def _on_own_cluster(settings: ServerSettings) -> Iterator[tuple[str, Cluster]]:
+    scaling = settings.scaling
+    most = scaling.replicas.max
+    placed_replicas = sum(placement.replicas for placement in settings.catalog.placements())
+    os.environ.update(proxy_environment(settings.service.limits))
     with (
-        suppress(KeyboardInterrupt),
         claimed_port(settings.host, settings.port) as address,
         planning(settings.catalog) as planned,
-        local_cluster(SERVE_ACTORS + settings.replicas + placed_replicas) as cluster,
+        local_cluster(OTHER_ACTORS + most + placed_replicas) as cluster,
     ):
-        _on_stop_signals(_interrupt)  # Ray has put in its own handler.
-        _deploy(settings, address, planned, cluster)
-        if settings.service.api_key is None and not address.is_loopback:
-            print(f"Warning: anyone who can reach {address.host} can score. Set --api-key.", file=sys.stderr)
-        with suppress(KeyboardInterrupt):
-            on_ready(address.url, cluster.logs)
-            _watch(cluster)
-        _drain(cluster)
+        # These import Ray, which has to wait until the cluster's settings are in the environment.
+        from rewardserve.serve.control import deploy, start_proxy
+        from rewardserve.serve.deployment import NAME, application, logging_config
+        from rewardserve.serve.replicas import ReplicaSettings
+
+        _take_over_from_ray()
+        start_proxy(address.host, address.port, logging_config(settings.service.logs))
+        plan = planned()
+        if (needed := plan.cards_needed(most)) > cluster.gpus:
+            raise StartError(f"the replicas need {needed} GPU(s), but Ray finds {cluster.gpus}")
+        processes = plan.computing_processes(most)
+        threads = max(1, int(scaling.cpus or _chosen_threads() or usable_cores() // processes))
+        replica = ReplicaSettings(threads, _guarded(settings, address), str(Path.home()), 1 / processes)
+        deploy(application(plan, scaling, replica), NAME, settings.route_prefix)
+        _warn_if_open(settings, address)
+        yield address.url, cluster
+        _drain(NAME, settings, cluster)
 
 
-def _deploy(
-    settings: ServerSettings, address: Address, planned: Callable[[], Plan], cluster: Cluster
-) -> None:
-    # This imports Ray, which has to wait until the cluster's settings are in the environment.
-    from rewardserve.serve.deployment import ReplicaSettings, application, deploy, start_proxy
+@contextmanager
+def _on_joined_cluster(settings: ServerSettings) -> Iterator[tuple[str, JoinedCluster]]:
+    with joined_cluster(str(settings.ray_address)) as cluster, ExitStack() as undo:
+        from rewardserve.serve.agreement import forget
+        from rewardserve.serve.control import deploy, start_proxy, stop_serve_if_unused
+        from rewardserve.serve.deployment import NAME, application_for_any_node, logging_config
 
+        _take_over_from_ray()
+        if (address := cluster.proxy()) is None:
+            address = undo.enter_context(claimed_port(settings.host, settings.port))
+            undo.callback(stop_serve_if_unused)
+            start_proxy(address.host, address.port, logging_config(settings.service.logs))
+        elif settings.port not in (0, address.port) or settings.host != address.host:
+            print(
+                f"Serve already listens on {address.host}:{address.port}, and stays there.", file=sys.stderr
+            )
+        name = free_name(NAME, settings.route_prefix)
+        app = application_for_any_node(settings.catalog, settings.scaling, _guarded(settings, address))
+        forget(name)
+        undo.callback(_drain, name, settings, cluster)
+        deploy(app, name, settings.route_prefix)
+        _warn_if_open(settings, address)
+        yield cluster.url(address), cluster
+
+
+def _take_over_from_ray() -> None:
+    _on_stop_signals(_interrupt)
     logging.getLogger("ray.serve").disabled = True
-    start_proxy(address.host, address.port)
-    plan = planned()
-    if (needed := plan.cards_needed(settings.replicas)) > cluster.gpus:
-        raise StartError(f"the replicas need {needed} GPU(s), but Ray finds {cluster.gpus}")
-    threads = _threads_for_each(plan.computing_processes(settings.replicas))
-    replica = ReplicaSettings(threads, str(Path.home()), settings.service)
-    deploy(application(plan, settings.replicas, replica))
 
 
-def _threads_for_each(replicas: int) -> int:
+def _guarded(settings: ServerSettings, address: Address) -> ServiceSettings:
+    service = settings.service
+    return (
+        replace(service, access=service.access.on_loopback(settings.host)) if address.is_loopback else service
+    )
+
+
+def _warn_if_open(settings: ServerSettings, address: Address) -> None:
+    if settings.service.api_key is None and not address.is_loopback:
+        print(f"Warning: anyone who can reach {address.host} can score. Set --api-key.", file=sys.stderr)
+
+
+def _chosen_threads() -> int:
     chosen = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(chosen) if chosen.isdigit() else usable_cores() // replicas)
+    return int(chosen) if chosen.isdigit() else 0
 
 
-def _watch(cluster: Cluster) -> None:
-    while cluster.is_alive():
-        time.sleep(0.5)
-    raise StartError(f"Ray has stopped unexpectedly; its logs are in {cluster.logs}")
-
-
-def _drain(cluster: Cluster) -> None:
+def _drain(name: str, settings: ServerSettings, cluster: Cluster | JoinedCluster) -> None:
     """Lets accepted requests finish. A second signal cuts this short."""
-    from rewardserve.serve.deployment import DRAIN_SECONDS, withdraw
+    from rewardserve.serve.control import withdraw
+    from rewardserve.serve.deployment import CLOSING_SECONDS
 
     _on_stop_signals(_interrupt)
+    seconds = settings.scaling.drain_seconds
     # Serve would wait for a long time on a cluster that got the same signal and is gone.
-    shutdown = threading.Thread(target=withdraw, daemon=True)
+    shutdown = threading.Thread(
+        target=withdraw, args=(name, seconds, bool(settings.catalog.placements())), daemon=True
+    )
     shutdown.start()
-    deadline = time.monotonic() + DRAIN_SECONDS
+    deadline = time.monotonic() + seconds + CLOSING_SECONDS
     while shutdown.is_alive() and cluster.is_alive() and time.monotonic() < deadline:
         shutdown.join(0.1)
     _on_stop_signals(signal.SIG_IGN)

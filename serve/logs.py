@@ -1,14 +1,63 @@
-"""The form of the server's log."""
+"""The form of the server's log, which never holds a prompt or a response."""
 
+import logging
+import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rewardserve.models.keys import require_choice
 from rewardserve.serve.setting import setting
 
+_SEES_NO_TEXT = "rewardserve.models.engine"
+_requests = logging.getLogger("rewardserve.requests")
+
 
 @dataclass(frozen=True)
 class LogSettings:
     log_format: str = setting("text", str, "text or json")
+    log_requests: bool = setting(False, bool, "log a line for each request")
 
     def __post_init__(self) -> None:
         require_choice(self, "log_format", ("text", "json"))
+
+
+def adopt_serve_log(settings: LogSettings) -> None:
+    """Sends our records to Serve's handlers, which format them and add the request's id."""
+    handlers = logging.getLogger("ray.serve").handlers
+    for handler in handlers:
+        handler.addFilter(withhold_messages)
+    for name in ("rewardserve", "asyncio"):
+        logging.getLogger(name).handlers = handlers
+        logging.getLogger(name).propagate = False
+    _requests.setLevel(logging.INFO if settings.log_requests else logging.WARNING)
+
+
+def log_request(model: str, route: str, status: int, seconds: float) -> None:
+    fields = {"model": model, "path": route, "status": status, "milliseconds": round(seconds * 1000, 2)}
+    _requests.info("%s %s %d %.2f ms", route or "-", model or "-", status, seconds * 1000, extra=fields)
+
+
+def withhold_messages(record: logging.LogRecord) -> bool:
+    """An exception's message may quote the input, so a traceback keeps only its frames and types.
+
+    The engine gets token ids alone, and its messages are what explains a device's failure.
+    """
+    error = record.exc_info[1] if record.exc_info else None
+    if error is not None and not record.name.startswith(_SEES_NO_TEXT):
+        summary = record.getMessage()
+        if record.name == "asyncio":  # Its further lines describe the task, exception and all.
+            summary = summary.partition("\n")[0]
+        record.msg, record.args = "\n".join([summary, *_without_messages(error, set())]), ()
+        record.exc_info = record.exc_text = None
+    return True
+
+
+def _without_messages(error: BaseException, seen: set[int]) -> Iterator[str]:
+    seen.add(id(error))
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause is not None and id(cause) not in seen:
+        yield from _without_messages(cause, seen)
+        yield "That led to:"
+    yield "Traceback (most recent call last):"
+    yield from (frame.rstrip() for frame in traceback.format_tb(error.__traceback__))
+    yield type(error).__qualname__

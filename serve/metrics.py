@@ -1,23 +1,34 @@
-"""Prometheus metrics. No label takes a value that a caller chose."""
+"""What one replica counts, for the ledger to add up. No label takes a value that a caller chose."""
 
-from collections.abc import Iterable, Mapping
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from rewardserve.models.engine.backbone import Backbone
 from rewardserve.models.engine.reads import PassReport
 from rewardserve.models.model import RewardModel
-from rewardserve.models.results import Result
+from rewardserve.models.results import Ranking, Result, Scores
 from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.ledger import Family, Series, Values
+from rewardserve.serve.logs import log_request
+from rewardserve.serve.memory import memory_by_device
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 SIZES = tuple(2**power for power in range(18))
+_MAGNITUDES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+SCORES = (*(-each for each in reversed(_MAGNITUDES)), 0, *_MAGNITUDES)
+_WILDEST = 1e6
+"""One score far beyond this would leave a sum too coarse to count any other."""
 
 
 class Metrics:
     def __init__(self) -> None:
+        self.last_overload = -math.inf
+        """When a request was last refused for want of room, by `time.monotonic`."""
         self._registry = CollectorRegistry()
         self._watched: list[Backbone] = []
         self._requests = self._counter("requests", "Requests.", "route", "status")
@@ -35,24 +46,47 @@ class Metrics:
         self._batch_seconds = self._histogram("batch_seconds", "One pass through the model.", SECONDS)
         self._batch_tokens = self._histogram("batch_tokens", "Tokens computed in one pass.", SIZES)
         self._batch_items = self._histogram("batch_items", "Items in one pass.", SIZES)
-        self._queued_tokens = Gauge(
-            "rewardserve_queued_tokens", "Tokens waiting for the device.", ["model"], registry=self._registry
-        )
+        self._scores = self._histogram("score", "The scores given, without stand-ins.", SCORES)
+        # A sum that can fall would pass for a restart, so each sign has its own.
+        self._score_magnitudes = self._counter("score_magnitudes", "The sum of absolute scores.", "sign")
+        self._score_squares = self._counter("score_squares", "The sum of squared scores.")
+        self._queued_tokens = self._gauge("queued_tokens", "Tokens waiting for the device.", "model")
+        self._holders = self._gauge("model_replicas", "Replicas that serve it.", "model", "fingerprint")
+        self._memory_used = self._gauge("memory_used_bytes", "What a replica holds.", "replica", "device")
+        self._memory_size = self._gauge("memory_size_bytes", "What its device has.", "replica", "device")
+
+    def watch_queue(self, backlog: Callable[[], int], bound: int) -> None:
+        """For a replica that answers HTTP."""
+        self._gauge("replicas", "Replicas that answer HTTP.").set(1)
+        self._gauge("backlog_tokens", "Work that has been accepted and is not done.").set_function(backlog)
+        self._gauge("max_queued_tokens", "The bounds of the replicas' queues.").set(bound)
 
     def watch(self, model: RewardModel) -> None:
+        self._holders.labels(model.name, model.fingerprint).set(1)
+        # Prometheus sees no increase in a series' first sample, so those that are known begin at zero.
+        for metric in (self._items, self._truncated, self._input_tokens, self._scores, self._score_squares):
+            metric.labels(model.name)
+        for sign in ("positive", "negative"):
+            self._score_magnitudes.labels(model.name, sign)
+        self.watch_backbones(model.name, model.backbones)
+
+    def watch_backbones(self, model: str, backbones: Sequence[Backbone]) -> None:
         """A backbone that several models share counts once, under the first of them."""
         known = len(self._watched)
-        for backbone in model.backbones:
+        for backbone in backbones:
             if not any(map(backbone.shares_weights, self._watched)):
                 self._watched.append(backbone)
         own = self._watched[known:]
-        self._queued_tokens.labels(model.name).set_function(lambda: sum(each.queued_tokens for each in own))
+        self._queued_tokens.labels(model).set_function(lambda: sum(each.queued_tokens for each in own))
         for backbone in own:
-            backbone.observers.append(partial(self._record_pass, model.name))
+            backbone.observers.append(partial(self._record_pass, model))
+            self._computed_tokens.labels(model)
+            self._cached_tokens.labels(model)
 
     def record_request(self, model: str, route: str, status: int, seconds: float) -> None:
         self._requests.labels(model, route, status).inc()
         self._request_seconds.labels(model, route).observe(seconds)
+        log_request(model, route, status, seconds)
 
     def record_result(self, result: Result, details: Iterable[Mapping[str, Any]]) -> None:
         model = result.model
@@ -67,14 +101,38 @@ class Metrics:
                 self._truncated.labels(model).inc()
             if error := item.get("error"):
                 self._item_errors.labels(model, error["code"]).inc()
+        self._record_scores(model, _real_scores(result))
 
     def record_error(self, model: str, error: HTTPError) -> None:
         self._errors.labels(model, error.code).inc()
+        if error.code == "overloaded":
+            self.last_overload = time.monotonic()
         for item in error.items.values():
             self._item_errors.labels(model, item.code).inc()
 
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+    def read(self, replica: str) -> tuple[Values, Values]:
+        """The totals, and the gauges."""
+        for device, (used, size) in memory_by_device().items():
+            self._memory_used.labels(replica, device).set(used)
+            self._memory_size.labels(replica, device).set(size)
+        totals: dict[Series, float] = {}
+        gauges: dict[Series, float] = {}
+        for metric in self._registry.collect():
+            family = Family(metric.name, metric.documentation, metric.type)
+            for sample in metric.samples:
+                if not sample.name.endswith("_created"):
+                    series = Series(family, sample.name, tuple(sample.labels.items()))
+                    (gauges if metric.type == "gauge" else totals)[series] = sample.value
+        return totals, gauges
+
+    def _record_scores(self, model: str, scores: Sequence[float]) -> None:
+        histogram = self._scores.labels(model)
+        for score in scores:
+            histogram.observe(score)
+        tame = [min(max(score, -_WILDEST), _WILDEST) for score in scores]
+        self._score_magnitudes.labels(model, "positive").inc(sum(each for each in tame if each > 0))
+        self._score_magnitudes.labels(model, "negative").inc(-sum(each for each in tame if each < 0))
+        self._score_squares.labels(model).inc(sum(each * each for each in tame))
 
     def _record_pass(self, model: str, report: PassReport) -> None:
         self._batch_seconds.labels(model).observe(report.seconds)
@@ -86,7 +144,19 @@ class Metrics:
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"rewardserve_{name}", meaning, ["model", *labels], registry=self._registry)
 
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"rewardserve_{name}", meaning, labels, registry=self._registry)
+
     def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
         return Histogram(
             f"rewardserve_{name}", meaning, ["model", *labels], registry=self._registry, buckets=buckets
         )
+
+
+def _real_scores(result: Result) -> list[float]:
+    scored: Iterable[tuple[float | None, Mapping[str, Any]]] = ()
+    if isinstance(result, Scores):
+        scored = zip(result.scores, result.details, strict=True)
+    elif isinstance(result, Ranking):
+        scored = ((each.score, each.details) for each in result.results)
+    return [score for score, details in scored if score is not None and "error" not in details]

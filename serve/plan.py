@@ -1,6 +1,7 @@
-"""Settles, once for all replicas, exactly what they will load, and where."""
+"""Exactly what the replicas will load, and where."""
 
 import asyncio
+import hashlib
 import math
 import pickle
 from collections.abc import Mapping
@@ -24,23 +25,57 @@ class Plan:
     pickled_models: bytes
     """Kept opaque, like the late imports here, so that the processes that pass it on never import torch."""
     default: str | None
-    gpus: int
+    gpus: float
     """For each replica that answers HTTP."""
     holds_weights: bool
     """Whether those replicas do."""
     placed: Mapping[str, Placement]
     """The models that have a deployment of their own, each with its GPUs settled."""
+    settled: bool = True
+    """Whether the models have been prepared. If not, the first replica to start does it for all."""
+    origin: str = ""
+    """A digest of the settings that an outline was made from."""
 
     @classmethod
     def settle(cls, catalog: Catalog) -> "Plan":
         """Checks and downloads every model, without loading any weights."""
         from rewardserve.models.loading import prepare_all
 
-        models = [*map(_with_gpus_settled, prepare_all([*map(_on_its_cards, catalog.settings())]))]
+        return cls._of(prepare_all([*map(_on_its_cards, catalog.settings())]), catalog.default)
+
+    @classmethod
+    def outline(cls, catalog: Catalog, gpus: float | None, has_cards: bool) -> "Plan":
+        """Needs neither the checkpoints nor the replicas' hardware. `gpus` is for those that answer HTTP."""
+        models = [
+            _with_device(_on_its_cards(model), has_cards if model.placement or gpus is None else gpus > 0)
+            for model in catalog.settings()
+        ]
+        plan = cls._of(models, catalog.default)
+        if gpus is not None and plan.gpus > math.ceil(gpus):
+            raise LoadError(f"gpus is {gpus}, but the models' device and gpus settings use {plan.gpus}")
+        origin = hashlib.sha256(repr((catalog.models, plan.gpus, plan.placed)).encode()).hexdigest()
+        return replace(plan, gpus=plan.gpus if gpus is None else gpus, settled=False, origin=origin)
+
+    @classmethod
+    def _of(cls, models: list[ModelSettings], default: str | None) -> "Plan":
+        models = [*map(_with_gpus_settled, models)]
         placed = {model.name: model.placement for model in models if model.placement}
         weighty = [model for model in models if model.path and not model.placement]
         gpus = max(map(_gpus, weighty), default=0)
-        return cls(pickle.dumps(models), catalog.default, gpus, bool(weighty), placed)
+        return cls(pickle.dumps(models), default, gpus, bool(weighty), placed)
+
+    def settled_for(self, placed: str | None) -> "Plan":
+        """Prepares the one placed model, or else those of the replicas that answer HTTP."""
+        from rewardserve.models.loading import prepare
+
+        if self.settled:
+            return self
+        models = self._models()
+        own = [placed] if placed else [name for name in models if name not in self.placed]
+        for name in own:
+            with blaming(f"model {name}"):
+                models[name] = prepare(models[name])
+        return replace(self, pickled_models=pickle.dumps(list(models.values())), settled=True)
 
     def cards_needed(self, replicas: int) -> int:
         """A fraction must fit on one card, so three replicas of 0.6 need three."""
@@ -105,6 +140,13 @@ def _on_its_cards(model: ModelSettings) -> ModelSettings:
             f"{_gpus(model)}; leave those out, or make them agree"
         )
     return model
+
+
+def _with_device(model: ModelSettings, on_a_card: bool) -> ModelSettings:
+    if model.path is None or model.engine.device != "auto":
+        return model
+    device = "cuda" if on_a_card or model.engine.gpus > 1 else "cpu"
+    return replace(model, engine=replace(model.engine, device=device))
 
 
 def _with_gpus_settled(model: ModelSettings) -> ModelSettings:

@@ -16,6 +16,12 @@ _CPU_BATCH_TOKENS = 1024  # larger passes fall out of the processor's caches and
 _GPU_BATCH_TOKENS = 16384
 _CACHED_TOKENS = {"cpu": 32768, "cuda": 262144}
 _SHARE_OF_FREE_MEMORY = 0.25
+_portions = {"cpu": 1.0, "cuda": 1.0}
+
+
+def share_memory(host: float, card: float) -> None:
+    """Names this process's parts of the host's memory and of a card's, where other replicas use the rest."""
+    _portions.update(cpu=host, cuda=card)
 
 
 def settle(settings: EngineSettings, config: PretrainedConfig) -> EngineSettings:
@@ -74,20 +80,25 @@ def devices_of(settings: EngineSettings) -> list[torch.device]:
 def spare_bytes(device: torch.device) -> int:
     """The part of the free memory that one use may take, leaving room for others on the device."""
     if device.type == "cpu":
-        return int(_free_host_bytes() * _SHARE_OF_FREE_MEMORY)
+        return int(_free_host_bytes() * _portions["cpu"] * _SHARE_OF_FREE_MEMORY)
     torch.cuda.empty_cache()
-    return int(torch.cuda.mem_get_info(device)[0] * _SHARE_OF_FREE_MEMORY)
+    return int(torch.cuda.mem_get_info(device)[0] * _portions["cuda"] * _SHARE_OF_FREE_MEMORY)
 
 
 def _free_host_bytes() -> int:
     import psutil  # not needed on a GPU, where the engine runs on torch and transformers alone
 
     free = psutil.virtual_memory().available
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's limit, by cgroup version
-        with suppress(OSError, ValueError):
-            limit = int(Path("/sys/fs/cgroup", file).read_text())
-            free = min(free, max(limit - psutil.Process().memory_info().rss, 0))
+    if limit := container_memory_limit():
+        free = min(free, max(limit - psutil.Process().memory_info().rss, 0))
     return free
+
+
+def container_memory_limit() -> int | None:
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):  # by cgroup version
+        with suppress(OSError, ValueError):
+            return int(Path("/sys/fs/cgroup", file).read_text())
+    return None
 
 
 def batch_tokens(settings: EngineSettings, config: PretrainedConfig) -> int:

@@ -39,7 +39,6 @@ async def rerank(request: Request) -> Response:
         result = await model.arerank(
             body.prompt,
             responses,
-            top_n=body.top_n if body.run is None else None,  # A run counts the losers too.
             vote=body.vote,
             shared=shared,
             pieces=pieces,
@@ -49,9 +48,9 @@ async def rerank(request: Request) -> Response:
         pairs, scores = as_scored(result, body.prompt, responses, shared)
         key = request.headers.get("idempotency-key")
         request.app.state.service.monitor.observe(body.run, body.step, key, pairs, scores)
-    best = result.results[: body.top_n]
+    best = result.results[: body.top_n]  # Only here, since runs and metrics count the losers too.
     results = [{"index": ranked.index, "score": ranked.score, **ranked.details} for ranked in best]
-    request.app.state.service.metrics.record_result(result, results)
+    request.app.state.service.metrics.record_result(result, [each.details for each in result.results])
     votes = {} if result.votes is None else {"votes": [vars(vote) for vote in result.votes]}
     return await _reply(request, result, results=results, **votes)
 

@@ -30,7 +30,7 @@ def models_for(*arguments):
 def test_the_defaults_are_those_documented(started):
     assert main(["serve", "demo"]) == 0
     (settings,) = started
-    assert (settings.host, settings.port, settings.replicas, settings.service.api_key) == (
+    assert (settings.host, settings.port, settings.scaling.replicas.max, settings.service.api_key) == (
         "127.0.0.1",
         8000,
         1,
@@ -45,7 +45,7 @@ def test_flags_go_over_variables(monkeypatch, started):
         monkeypatch.setenv(f"REWARDSERVE_{name}", value)
     main(["serve", "--port", "10", "--max-length", "64"])
     (settings,) = started
-    assert (settings.port, settings.replicas, settings.service.api_key) == (10, 2, "hush")
+    assert (settings.port, settings.scaling.replicas.min, settings.service.api_key) == (10, 2, "hush")
     assert settings.catalog.models == [{"path": "a/b", "gpus": 4, "deterministic": False, "max_length": 64}]
     assert "hush" not in repr(settings)
 

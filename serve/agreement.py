@@ -1,0 +1,57 @@
+"""Makes a deployment's replicas give one fingerprint, however far apart they start.
+
+The first to load records what it settled in the cluster's own store, which outlives every replica
+and the collector. The others load exactly that, and refuse to start if their fingerprints differ.
+"""
+
+import pickle
+from collections.abc import Mapping
+
+from ray import serve
+from ray.experimental import internal_kv
+
+from rewardserve.serve.errors import StartError
+from rewardserve.serve.plan import Plan
+
+_NAMESPACE = b"rewardserve-1"
+"""It ends with the version of the records."""
+
+
+class Agreement:
+    def __init__(self, plan: Plan, placed: str | None = None) -> None:
+        """For the replica that calls it. `placed` is the model that it holds alone, if any."""
+        context = serve.get_replica_context()
+        self._key = _prefix(context.app_name) + f"{context.deployment}/{plan.origin}".encode()
+        record = self._record()
+        self.plan = record[0] if record else plan.settled_for(placed)
+
+    def confirm(self, fingerprints: Mapping[str, str]) -> None:
+        mine = pickle.dumps((self.plan, dict(fingerprints)))
+        internal_kv._internal_kv_put(self._key, mine, overwrite=False, namespace=_NAMESPACE)
+        record = self._record()
+        for name, agreed in record[1].items() if record else ():
+            if fingerprints[name] != agreed:
+                raise StartError(
+                    f"{name} has fingerprint {fingerprints[name]} in this replica, but the service's is "
+                    f"{agreed}; to change a model, delete the application and deploy it again"
+                )
+
+    def _record(self) -> tuple[Plan, dict[str, str]] | None:
+        stored = internal_kv._internal_kv_get(self._key, namespace=_NAMESPACE)
+        return pickle.loads(stored) if stored else None
+
+
+def forget(application: str) -> None:
+    internal_kv._internal_kv_del(_prefix(application), del_by_prefix=True, namespace=_NAMESPACE)
+
+
+def forget_if_deleted() -> None:
+    """For a replica that is stopping. Whoever deploys the application again starts afresh."""
+    application = serve.get_replica_context().app_name
+    status = serve.status().applications.get(application)
+    if status is None or status.status == "DELETING":
+        forget(application)
+
+
+def _prefix(application: str) -> bytes:
+    return f"{application}\n".encode()

@@ -1,0 +1,65 @@
+"""Carries one replica's metrics to the ledger, away from the path of any score."""
+
+import asyncio
+import itertools
+import logging
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+
+from rewardserve.serve.ledger import Ledger, Report, Values
+from rewardserve.serve.shared import Shared, Unreachable
+
+logger = logging.getLogger(__name__)
+
+PERIOD_SECONDS = 1.0
+
+
+class Reporter:
+    def __init__(
+        self,
+        read: Callable[[str], tuple[Values, Values]],
+        ledger: Shared[Ledger],
+        *,
+        answers_http: bool = True,
+    ) -> None:
+        """`read` takes the replica's name, and gives its totals and its gauges."""
+        self.replicas = 1
+        """How many replicas answer HTTP, as last heard."""
+        self._read, self._ledger, self._answers_http = read, ledger, answers_http
+        self._name = secrets.token_hex(4)
+        self._numbers = itertools.count()
+        self._delivered: tuple[int, Values] = (-1, {})
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._keep_reporting())
+
+    async def exposition(self) -> bytes:
+        """The whole service's metrics. Raises Unreachable: one replica's own would pass for a restart."""
+        await self.report()
+        return await self._ledger.call(Ledger.exposition)
+
+    async def report(self, *, last: bool = False) -> None:
+        number = next(self._numbers)
+        totals, gauges = self._read(self._name)
+        report = Report(self._name, number, totals, self._delivered[1], gauges, self._answers_http, last)
+        self.replicas = max(1, await self._ledger.call(Ledger.enter, report))
+        if number > self._delivered[0]:
+            self._delivered = (number, totals)
+
+    async def leave(self) -> None:
+        if self._task:
+            self._task.cancel()
+        with suppress(Unreachable):
+            await self.report(last=True)
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            try:
+                await self.report()
+            except Unreachable:
+                pass  # The next report holds all that this one did.
+            except Exception:
+                logger.exception("the metrics could not be reported")
+            await asyncio.sleep(PERIOD_SECONDS)
