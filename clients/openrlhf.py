@@ -1,0 +1,44 @@
+"""A reward function for OpenRLHF, which unlike its own HTTP call can send a key and outlast a restart.
+
+`--reward.remote_url` takes the path of this file, or of one that sets `reward_func = RewardFunction(...)`.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from rewardserve.clients.client import RewardClient
+
+__all__ = ["RewardFunction", "reward_func"]
+
+
+class _Client(RewardClient):
+    _score_path = "/get_reward"
+
+
+class RewardFunction:
+    def __init__(self, url: str | Sequence[str] | None = None, **client_settings: Any) -> None:
+        """Takes what `RewardClient` does."""
+        self._client = _Client(url, **client_settings)
+
+    def __call__(
+        self, queries: Sequence[str], prompts: Sequence[str], labels: Sequence[Any]
+    ) -> dict[str, list[float | None]]:
+        rollouts = [
+            {"query": query, "prompt": prompt, "label": label}
+            for query, prompt, label in zip(queries, prompts, labels, strict=True)
+        ]
+        scores = self._client.score(rollouts).scores
+        return {"rewards": scores, "scores": scores}
+
+
+def reward_func(
+    queries: Sequence[str], prompts: Sequence[str], labels: Sequence[Any]
+) -> dict[str, list[float | None]]:
+    """Calls REWARDSERVE_URL, whose query holds the options, with REWARDSERVE_API_KEY."""
+    return _from_environment()(queries, prompts, labels)
+
+
+@cache
+def _from_environment() -> RewardFunction:
+    return RewardFunction()

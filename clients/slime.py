@@ -1,0 +1,44 @@
+"""slime's custom reward hook: `--custom-rm-path rewardserve.clients.slime.reward`."""
+
+import asyncio
+import re
+from functools import cache
+from typing import Any
+
+from rewardserve.clients.client import AsyncRewardClient
+
+__all__ = ["reward"]
+
+_FINISHED = {"completed": True, "truncated": False}
+
+
+class _Client(AsyncRewardClient):
+    _score_path = "/slime/reward"
+
+
+async def reward(args: Any, sample: Any, **_: Any) -> Any:
+    """Scores a sample or a list of them at `--rm-url`, or else REWARDSERVE_URL, with REWARDSERVE_API_KEY."""
+    if isinstance(sample, list):  # The client joins these calls again.
+        return await asyncio.gather(*(reward(args, each) for each in sample))
+    rollout = {
+        "prompt": sample.prompt,
+        "response": sample.response,
+        "label": sample.label,
+        "id": sample.index,
+        "group": sample.group_index,
+        "task": (sample.metadata or {}).get("task"),
+        "finished": _FINISHED.get(sample.status.value),
+    }
+    reply = await _client(getattr(args, "rm_url", None)).score([rollout], **_step(sample))
+    return reply.scores[0]
+
+
+def _step(sample: Any) -> dict[str, Any]:
+    """slime tells a reward hook no step, but it numbers the weights that it sends to the sampler."""
+    version = str(sample.weight_versions[-1]) if sample.weight_versions else ""
+    return {"step": int(version)} if version.isdecimal() else {}
+
+
+@cache
+def _client(url: str | None) -> _Client:
+    return _Client(url and re.sub(r"/slime/reward(?=[?,]|$)", "", url))

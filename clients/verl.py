@@ -1,0 +1,124 @@
+"""For verl: a reward manager, and a `compute_score` function for runs that keep a manager of verl's."""
+
+import asyncio
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from rewardserve.clients.client import AsyncRewardClient
+from rewardserve.clients.errors import ClientError
+from rewardserve.clients.rollouts import group_of
+
+__all__ = ["compute_score"]
+
+
+async def compute_score(
+    data_source: str,
+    solution_str: str,
+    ground_truth: Any,
+    extra_info: Mapping[str, Any] | None = None,
+    *,
+    prompt_key: str = "raw_prompt",
+    reward_router_address: object = None,
+    reward_model_tokenizer: object = None,
+    **client_settings: Any,
+) -> dict[str, float]:
+    """`reward_kwargs` give `prompt_key`, and what `RewardClient` takes: `url`, `truncation` and so on."""
+    extra_info = extra_info or {}
+    if (prompt := extra_info.get(prompt_key)) is None:
+        raise ValueError(
+            f"verl passes no prompt, and extra_info has no {prompt_key!r} (it has: {', '.join(extra_info)}); "
+            "set prompt_key to the key that holds it, or use rewardserve.clients.verl.RewardManager"
+        )
+    pair = {
+        "prompt": prompt,
+        "response": solution_str,
+        "reference": ground_truth,
+        "task": data_source,
+        "group": group_of(prompt),
+        "id": extra_info.get("index"),
+    }
+    return await _score(_client(client_settings), pair, extra_info.get("max_global_steps"))
+
+
+class _Manager:
+    """`RewardManager`, but for its base class. `reward.reward_kwargs` give what `RewardClient` takes."""
+
+    tokenizer: Any
+
+    def __init__(self, config: Any, tokenizer: Any, compute_score: object = None, **_: object) -> None:
+        super().__init__(config, tokenizer, compute_score)  # type: ignore[call-arg]
+        self._client = _client(config.reward.get("reward_kwargs") or {})
+
+    async def run_single(self, data: Any) -> dict[str, Any]:
+        item = data[-1:][0]  # As verl's own managers do, where a rollout has several sequences.
+        row, ids = item.non_tensor_batch, _response_ids(item)
+        if "raw_prompt" not in row:
+            raise ValueError("the sample has no raw_prompt; set data.return_raw_chat=True")
+        response = await asyncio.to_thread(self.tokenizer.decode, ids, skip_special_tokens=True)
+        uid, session = row.get("uid"), row.get("session_id")
+        pair = {
+            "prompt": row["raw_prompt"],
+            "response": response,
+            "reference": (row.get("reward_model") or {}).get("ground_truth"),
+            "task": row.get("data_source"),
+            "finished": self._ends_with_special_token(ids),
+            "group": group_of(row["raw_prompt"]) if uid is None else uid,
+            "id": uid if uid is None or session is None else f"{uid}_{session}",
+        }
+        step = row.get("global_steps", (row.get("tool_extra_fields") or {}).get("max_global_steps"))
+        result = await _score(self._client, pair, step)
+        return {"reward_score": result["score"], "reward_extra_info": result}
+
+    def _ends_with_special_token(self, ids: list[int]) -> bool:
+        bare, whole = (self.tokenizer.decode(ids[-1:], skip_special_tokens=skip) for skip in (True, False))
+        return bool(bare != whole)
+
+
+def __getattr__(name: str) -> type:
+    """verl, which brings torch and Ray, is imported only for those who ask for the manager."""
+    if name != "RewardManager":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    base = import_module("verl.experimental.reward_loop.reward_manager.base").RewardManagerBase
+    manager = globals()[name] = type(base)(name, (_Manager, base), {"__module__": __name__})
+    return manager  # type: ignore[no-any-return]
+
+
+def _response_ids(item: Any) -> list[int]:
+    responses = item.batch["responses"]
+    if (length := item.non_tensor_batch.get("response_len")) is None:
+        length = item.batch["attention_mask"][-len(responses) :].sum()
+    return list(responses[: int(length)].tolist())
+
+
+async def _score(client: AsyncRewardClient, pair: dict[str, Any], step: Any) -> dict[str, float]:
+    """verl logs every key, and needs the same ones from every sample."""
+    options: dict[str, Any] = {} if step is None or step < 0 else {"step": int(step)}
+    reply = await client.score([pair], **options)
+    score, details = reply.scores[0], reply.details[0]
+    if score is None:
+        raise ClientError(f"verl cannot use a null reward, so set on_error to a number: {details.error}")
+    return {
+        "score": score,
+        "truncated": float(details.truncated_tokens > 0),
+        "failed": float(details.error is not None),
+    }
+
+
+def _client(settings: Mapping[str, Any]) -> AsyncRewardClient:
+    """One for each choice of settings, so that a process's calls are joined and share a fingerprint."""
+    if settings.get("on_error", "fail") is None:
+        raise ValueError("verl cannot use a null reward; set on_error to a number, or to fail")
+    return _client_for(json.dumps(settings, sort_keys=True, default=_plain))
+
+
+@cache
+def _client_for(settings: str) -> AsyncRewardClient:
+    return AsyncRewardClient(**json.loads(settings))
+
+
+def _plain(config: Mapping[str, Any] | Sequence[Any]) -> object:
+    """OmegaConf's containers are neither dicts nor lists."""
+    return dict(config) if isinstance(config, Mapping) else list(config)

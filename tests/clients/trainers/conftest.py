@@ -1,0 +1,59 @@
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pytest
+
+from rewardserve.serve import scoring
+from tests.support.catalogs import built
+from tests.support.checkpoints import reference_scores, save_classifier
+from tests.support.listening import listening
+from tests.support.server import app_client
+from tests.support.tokenizers import chat_tokenizer
+
+
+@dataclass
+class Served:
+    url: str
+    folder: object
+    calls: list = field(default_factory=list)
+
+    @property
+    def pairs(self):
+        return [pair for call in self.calls for pair in call.pairs]
+
+    def expected(self, *pairs):
+        return pytest.approx(reference_scores(self.folder, pairs), abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def listener(tmp_path_factory):
+    folder, policy = save_classifier(tmp_path_factory.mktemp("reward")), tmp_path_factory.mktemp("policy")
+    chat_tokenizer("llama3").save_pretrained(policy)
+    with built(
+        {"name": "tiny", "path": folder, "max_length": 96},
+        {"name": "right", "kind": "rule", "rule": "exact", "workers": 1},
+        {"name": "mixed", "kind": "hybrid", "components": ["tiny", {"model": "right", "when": "sums"}]},
+    ) as models:
+        http = app_client(*models.values(), default="tiny", api_key="secret", policy_tokenizer=str(policy))
+        with listening(http.app) as url:
+            yield url, folder
+
+
+@pytest.fixture
+def served(listener, monkeypatch):
+    """A server that needs a key, and reads a policy whose template is not its reward model's."""
+    served = Served(*listener)
+    chosen_model, admitted = scoring.chosen_model, scoring.admitted
+
+    def note_options(request, options):
+        request.state.options = options
+        return chosen_model(request, options)
+
+    def note_pairs(request, model, pairs, **more):
+        served.calls.append(SimpleNamespace(pairs=pairs, options=request.state.options))
+        return admitted(request, model, pairs, **more)
+
+    monkeypatch.setattr(scoring, "chosen_model", note_options)
+    monkeypatch.setattr(scoring, "admitted", note_pairs)
+    monkeypatch.setenv("REWARDSERVE_API_KEY", "secret")
+    return served

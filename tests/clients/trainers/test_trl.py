@@ -1,0 +1,90 @@
+import pickle
+from statistics import mean
+
+import pytest
+import trl
+from datasets import Dataset
+
+from rewardserve.clients import APIError
+from rewardserve.clients.trl import AsyncRewardFunction, RewardFunction
+from tests.support.checkpoints import reference_scores, save_language_model
+from tests.support.encoding import chat
+
+
+@pytest.mark.parametrize(
+    ("method", "function", "conversational"),
+    [
+        ("GRPO", RewardFunction, True),
+        ("GRPO", AsyncRewardFunction, False),
+        ("RLOO", RewardFunction, False),
+        ("RLOO", AsyncRewardFunction, True),
+    ],
+)
+def test_trls_own_trainers_get_and_log_the_rewards(served, tmp_path, method, function, conversational):
+    rows = [{"prompt": chat(text) if conversational else text, "answer": "4"} for text in ("why", "is it")]
+    rows[0]["task"], rows[1]["task"] = "sums", "chat"
+    config = getattr(trl, f"{method}Config")(
+        tmp_path / "run",
+        max_steps=2,
+        per_device_train_batch_size=4,
+        num_generations=2,
+        max_completion_length=4,
+        logging_steps=1,
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        save_strategy="no",
+        report_to="none",
+    )
+    reward = function(served.url, name="ours", model="mixed", run="one", columns={"reference": "answer"})
+    policy = str(save_language_model(tmp_path / "policy"))
+    trainer = getattr(trl, f"{method}Trainer")(
+        policy, reward_funcs=reward, args=config, train_dataset=Dataset.from_list(rows)
+    )
+    trainer.train()
+
+    assert [(call.options.run, call.options.step) for call in served.calls] == [("one", 0), ("one", 1)]
+    for call, logged in zip(served.calls, trainer.state.log_history, strict=False):
+        texts = [
+            tuple(
+                pair[part][0]["content"] if conversational else pair[part] for part in ("prompt", "response")
+            )
+            for pair in call.pairs
+        ]
+        expected = pytest.approx(mean(reference_scores(served.folder, texts)), abs=1e-4)
+        assert logged["rewards/ours/mean"] == expected
+        assert logged["rewards/ours/components/tiny"] == expected
+        assert logged["rewards/ours/components/right"] == logged["rewards/ours/failed"] == 0
+    assert len({(pair["group"], pair["task"], pair["reference"]) for pair in served.pairs}) == 2
+    assert len({pair["id"] for pair in served.pairs}) == 8
+
+
+def test_the_last_token_says_whether_a_completion_finished(served):
+    reward = pickle.loads(pickle.dumps(RewardFunction(served.url, eos_token_id=[7, 8])))
+    scores = reward(prompts=["why"] * 3, completions=["a", "no", ""], completion_ids=[[1, 8], [7, 1], []])
+    assert scores == served.expected(("why", "a"), ("why", "no"), ("why", ""))
+    assert [pair["finished"] for pair in served.pairs] == [True, False, False]
+    assert reward.__name__ == "rewardserve"
+
+
+def test_an_overlong_rollout_is_counted_and_need_not_end_the_run(served):
+    def call(**options):
+        logged = {}
+        scores = RewardFunction(served.url, name="r", **options)(
+            prompts=["why", "why"],
+            completions=["ok", "it is " * 100],
+            log_metric=lambda name, value: logged.setdefault(name, []).append(value),
+        )
+        return scores[1], logged["rewards/r/truncated"], logged["rewards/r/failed"]
+
+    assert call(truncation="response_end")[1:] == ([0, 1], [0, 0])
+    assert call(on_error=None) == (None, [0, 0], [0, 1])
+    with pytest.raises(APIError, match="too_long"):
+        call()
+
+
+def test_a_misnamed_column_is_an_error():
+    with pytest.raises(ValueError, match="but not 'solution'"):
+        RewardFunction(columns={"solution": "reference"})
+    with pytest.raises(ValueError, match="no column 'solution'"):
+        RewardFunction(columns={"reference": "solution"})(prompts=["a"], completions=["b"], answer=["c"])
