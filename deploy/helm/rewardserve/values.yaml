@@ -14,6 +14,7 @@ replicas: 1
 autoscaling: {}
 perReplica:
   # 0 for the CPU, a fraction of one card, or whole cards. A model with a `placement` has its own number.
+  # On the command line a fraction needs --set-json, as --set reads it as text.
   gpus: 0
   # These two are also what each replica of a placed model gets. The cores are also its threads.
   cpus: 2
@@ -105,7 +106,7 @@ ingress:
   host: ""
   className: ""
   tlsSecretName: ""
-  # Ray's proxy buffers a whole body before the server can refuse it, so the Ingress must bound its size.
+  # Ray's proxy buffers request bodies, so the Ingress should bound their size.
   # For ingress-nginx the chart sets proxy-body-size from server.max_body_mb. For another, set its own here.
   annotations: {}
 

@@ -15,7 +15,7 @@ annotations:
 {{- define "rewardserve.podSpec" -}}
 {{- $root := first . }}{{ $role := last . }}{{ $values := $root.Values -}}
 {{ include "rewardserve.podBasics" $root }}
-terminationGracePeriodSeconds: {{ add $values.drainSeconds 30 }}
+terminationGracePeriodSeconds: {{ add $values.drainSeconds 45 }}
 {{- $place := eq $role "head" | ternary $values.head $values.worker }}
 {{- range $key := list "runtimeClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
 {{- with get $place $key }}
@@ -38,10 +38,11 @@ volumes:
   {{- end }}
 {{- end }}
 
+{{/* The head runs the monitor and opens no model. */}}
 {{- define "rewardserve.volumes" -}}
 {{- $given := (first .).Values.volumes -}}
 {{- $volumes := dict "cache" (dict "emptyDir" dict) -}}
-{{- range $name, $source := eq (last .) "worker" | ternary (omit $given "state") $given -}}
+{{- range $name, $source := get (dict "head" (pick $given "state") "worker" (omit $given "state") "single" $given) (last .) -}}
 {{- with $source }}{{ $_ := set $volumes $name . }}{{ end -}}
 {{- end -}}
 {{- toYaml $volumes -}}
@@ -67,11 +68,13 @@ env:
   - {name: HOME, value: /home/rewardserve}
   - {name: HF_HOME, value: /cache/huggingface}
   - {name: XDG_CACHE_HOME, value: /cache}
+  {{- include "rewardserve.secretEnv" (list "REWARDSERVE_API_KEY" $values.apiKey) | nindent 2 }}
+  {{- if ne (last .) "head" }}
+  {{- include "rewardserve.secretEnv" (list "HF_TOKEN" $values.hubToken) | nindent 2 }}
   {{- if $values.volumes.rules }}
   - {name: PYTHONPATH, value: /rules}
   {{- end }}
-  {{- include "rewardserve.secretEnv" (list "REWARDSERVE_API_KEY" $values.apiKey) | nindent 2 }}
-  {{- include "rewardserve.secretEnv" (list "HF_TOKEN" $values.hubToken) | nindent 2 }}
+  {{- end }}
   {{- with $values.pod.env }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}
 

@@ -34,7 +34,7 @@ headGroupSpec:
         - name: ray-head
           {{- include "rewardserve.container" (list . "head") | nindent 10 }}
             {{- /* NewCluster has already waited out the drain time when it deletes a head. */}}
-            {{- include "rewardserve.rayEnv" (eq .Values.upgradeStrategy "Recreate" | ternary .Values.drainSeconds 0) | nindent 12 }}
+            {{- include "rewardserve.rayEnv" (list . (eq .Values.upgradeStrategy "Recreate" | ternary .Values.drainSeconds 0)) | nindent 12 }}
           resources: {{- toYaml .Values.head.resources | nindent 12 }}
           ports:
             - {name: gcs-server, containerPort: 6379}
@@ -63,7 +63,7 @@ workerGroupSpecs:
         containers:
           - name: ray-worker
             {{- include "rewardserve.container" (list . "worker") | nindent 12 }}
-              {{- include "rewardserve.rayEnv" .Values.drainSeconds | nindent 14 }}
+              {{- include "rewardserve.rayEnv" (list . .Values.drainSeconds) | nindent 14 }}
             resources: {{- include "rewardserve.workerResources" . | nindent 14 }}
             ports:
               - {name: serve, containerPort: 8000}
@@ -76,14 +76,17 @@ workerGroupSpecs:
               failureThreshold: 3
 {{- end }}
 
-{{/* Takes the seconds for which the node drains after SIGTERM. */}}
+{{/* Takes the root, and the seconds for which the node drains after SIGTERM. */}}
 {{- define "rewardserve.rayEnv" -}}
-- {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ int . | quote }}}
+- {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ int (last .) | quote }}}
 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
 - {name: RAY_SERVE_THROUGHPUT_OPTIMIZED, value: "1"}
 - {name: RAY_SERVE_ENABLE_DIRECT_INGRESS, value: "0"}
 - {name: RAY_SERVE_ENABLE_HA_PROXY, value: "0"}
 - {name: RAY_worker_niceness, value: "0"}
+{{- /* Left to itself, Ray's proxy would keep all of a body that is over the limit. */}}
+- {name: RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH, value: rewardserve.serve.proxy.middleware}
+- {name: REWARDSERVE_MAX_BODY_MB, value: {{ include "rewardserve.maxBodyMb" (first .) | quote }}}
 {{- end }}
 
 {{/* It asks Ray's agent, not a model. Serve's own health check replaces a replica whose device has failed. */}}

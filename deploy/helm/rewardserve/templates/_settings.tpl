@@ -9,6 +9,10 @@
 {{- toYaml $settings -}}
 {{- end }}
 
+{{- define "rewardserve.maxBodyMb" -}}
+{{ int (.Values.server.max_body_mb | default 64) }}
+{{- end }}
+
 {{- define "rewardserve.replicas" -}}
 {{- with .Values.autoscaling -}}
 min: {{ int $.Values.replicas }}
@@ -24,7 +28,7 @@ max: {{ int .maxReplicas }}
 {{- define "rewardserve.serveConfig" -}}
 proxy_location: EveryNode
 http_options: {host: 0.0.0.0, port: 8000}
-logging_config: {log_level: WARNING, enable_access_log: false}
+logging_config: {encoding: {{ .Values.server.log_format | default "text" | upper }}, log_level: WARNING, enable_access_log: false}
 applications:
   - name: rewardserve
     import_path: rewardserve.serve.builder:build

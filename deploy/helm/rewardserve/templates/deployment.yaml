@@ -26,7 +26,6 @@ spec:
       containers:
         - name: rewardserve
           {{- include "rewardserve.container" (list . "single") | nindent 10 }}
-            - {name: OMP_NUM_THREADS, value: {{ int .Values.perReplica.cpus | quote }}}
           args:
             - serve
             - --config=/etc/rewardserve/settings.yaml
@@ -34,6 +33,7 @@ spec:
             - --port=8000
             {{- /* The pod holds the cards for the most replicas in any case, so nothing is gained by running fewer. */}}
             - --replicas={{ int (.Values.autoscaling.maxReplicas | default .Values.replicas) }}
+            - --cpus-per-replica={{ int .Values.perReplica.cpus }}
             - --drain-seconds={{ int .Values.drainSeconds }}
           resources: {{- include "rewardserve.workerResources" . | nindent 12 }}
           ports:

@@ -1,7 +1,7 @@
 {{- with .Values.ingress }}{{ if .enabled }}
 {{- $seconds := max 60 $.Values.drainSeconds | toString }}
 {{- $nginx := dict
-  "nginx.ingress.kubernetes.io/proxy-body-size" (printf "%dm" (int ($.Values.server.max_body_mb | default 64)))
+  "nginx.ingress.kubernetes.io/proxy-body-size" (printf "%sm" (include "rewardserve.maxBodyMb" $))
   "nginx.ingress.kubernetes.io/proxy-read-timeout" $seconds
   "nginx.ingress.kubernetes.io/proxy-send-timeout" $seconds }}
 apiVersion: networking.k8s.io/v1

@@ -1,0 +1,112 @@
+"""The chart against the code that reads what it renders."""
+
+import json
+import re
+import runpy
+from argparse import ArgumentParser
+
+import pytest
+import yaml
+from jsonschema import Draft7Validator
+from ray.serve.schema import ServeDeploySchema
+
+from rewardserve.models.catalog import Catalog
+from rewardserve.models.kinds import kind_named
+from rewardserve.serve.builder import build, read_arguments
+from rewardserve.serve.commands import serve
+from rewardserve.serve.limits import Limits
+from rewardserve.serve.plan import Plan
+from rewardserve.serve.proxy import proxy_environment
+from rewardserve.serve.scaling import Replicas
+from rewardserve.serve.settings import ServiceSettings
+from tests.support.chart import CHART, EXAMPLES, Release, container, environment
+
+ROOT = CHART.parents[2]
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+
+
+def blocks(language):
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    return [
+        yaml.safe_load(block)
+        for page in pages
+        for block in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+
+
+def test_the_schema_is_in_step_with_the_settings():
+    current = runpy.run_path(str(ROOT / "scripts/chart_schema.py"))["values"]()
+    is_current = current == SCHEMA
+    assert is_current, "run: .venv/bin/python scripts/chart_schema.py"
+
+
+def test_the_schema_takes_every_documented_settings_file():
+    files = [block for block in blocks("yaml") if isinstance(block, dict) and "models" in block]
+    assert files
+    assert [error.message for file in files for error in Draft7Validator(SCHEMA).iter_errors(file)] == []
+
+
+@pytest.mark.parametrize(
+    ("example", "values"),
+    [*((name, {}) for name in EXAMPLES), *((None, block) for block in blocks("yaml values"))],
+)
+def test_ray_and_the_builder_take_the_serve_config(example, values):
+    release = Release(example, **values)
+    (application,) = ServeDeploySchema.model_validate(release.serve_config).applications
+    assert set(release.serve_config) <= set(ServeDeploySchema.model_fields)  # It ignores unknown keys.
+    assert application.import_path == f"{build.__module__}:{build.__name__}"
+    catalog, scaling = read_arguments(application.args)
+    ServiceSettings.parse(catalog.server)
+    for model in catalog.settings():
+        if model.kind:
+            kind_named(model.kind).own_settings(model)
+    cards = Plan.outline(catalog, scaling.gpus, has_cards=False).cards_needed(scaling.replicas.min)
+    assert cards == release.workers["minReplicas"] * int(release.workers["rayStartParams"]["num-gpus"])
+
+
+def test_autoscaling_reaches_the_builder():
+    tuning = {"targetQueuedTokens": 2_000_000, "upscaleDelaySeconds": 0, "downscaleDelaySeconds": 7}
+    release = Release(
+        replicas=2, autoscaling={"maxReplicas": 5, **tuning}, perReplica={"gpus": 0.25, "cpus": 3}
+    )
+    _, scaling = read_arguments(release.args)
+    assert (scaling.replicas, scaling.gpus, scaling.cpus) == (Replicas(2, 5, 2_000_000, 0, 7), 0.25, 3)
+
+
+def test_the_plain_pod_gets_its_settings_unchanged(tmp_path):
+    """Helm makes a float of every number, and drops some nulls."""
+    models = [
+        {"name": "yes", "path": "org/model", "revision": "12e3456", "max_length": 2_000_000},
+        {
+            "path": "org/a",
+            "kind": "verifier",
+            "yes_tokens": ["Yes", "on", 7],
+            "prompt_template": "{{ prompt }}\n\n",
+        },
+        {
+            "path": "org/b",
+            "defaults": {"on_error": None},
+            "transforms": [{"length_penalty": {"per_character": 1e-7}}],
+        },
+        {"name": "rule", "kind": "rule", "rule": "exact", "fail_reward": None},
+    ]
+    release = Release(mode="Deployment", models=models, server={"max_pairs": 1_000_000}, replicas=2)
+    (tmp_path / "settings.yaml").write_text(release.one("ConfigMap")["data"]["settings.yaml"])
+    catalog = Catalog.read(tmp_path / "settings.yaml")
+    assert json.dumps(catalog.models, sort_keys=True) == json.dumps(models, sort_keys=True)
+    assert ServiceSettings.parse(catalog.server).limits.max_pairs == 1_000_000
+
+    parser = ArgumentParser()
+    serve.add_arguments(parser)
+    command, *flags = container(release.pods[0])["args"]
+    given = parser.parse_args(flags)
+    assert (command, given.replicas, given.cpus_per_replica, given.drain_seconds) == ("serve", 2, 2, 300)
+
+
+@pytest.mark.parametrize("server", [{}, {"max_body_mb": 8}])
+def test_the_proxy_and_the_ingress_have_the_servers_body_limit(server):
+    release, limits = Release("ensemble-autoscaling", server=server), Limits(**server)
+    annotations = release.one("Ingress")["metadata"]["annotations"]
+    assert annotations["nginx.ingress.kubernetes.io/proxy-body-size"] == f"{limits.max_body_mb}m"
+    for pod in release.pods:
+        assert proxy_environment(limits).items() <= environment(pod).items()
