@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rewardserve.models.quality.estimates import rank_correlation
 from rewardserve.models.quality.rows import Example
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def compare(examples: Sequence[Example], scores: Sequence[float], reference: Seq
         max_error=float(errors.max()),
         max_error_at=examples[int(errors.argmax())].where,
         reference_std=float(expected.std()),
-        rank_correlation=_rank_correlation(found, expected),
+        rank_correlation=rank_correlation(found, expected),
         contests=len(changed),
         winners_changed=float(np.mean(changed)) if changed else None,
     )
@@ -77,17 +75,3 @@ def _contests(examples: Sequence[Example]) -> list[list[int]]:
     for index, example in enumerate(examples):
         groups[example.group].append(index)
     return [rivals for rivals in groups.values() if len(rivals) > 1]
-
-
-def _rank_correlation(first: Floats, second: Floats) -> float | None:
-    if not (np.ptp(first) and np.ptp(second)):
-        return None
-    # Rounded, so that equal rankings give exactly 1.
-    return round(float(np.corrcoef(_ranks(first), _ranks(second))[0, 1]), 12)
-
-
-def _ranks(values: Floats) -> Floats:
-    """Equal values share the mean of their ranks."""
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks: Floats = counts.cumsum() - (counts - 1) / 2
-    return ranks[which]

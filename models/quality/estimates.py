@@ -1,0 +1,195 @@
+"""Figures with 95% intervals, and a paired test. Rows that share a prompt count as one draw."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Clusters = NDArray[np.intp]
+"""For each row, a number that it shares with the rows that are not independent of it."""
+
+_Z = 1.959963984540054
+_ROUNDING = 1e-12
+_EXACT_UP_TO = 14
+"""With no more prompts than this on which two models differ, every way of swapping them is tried."""
+_SWAPS = 10_000
+_SWAP_CELLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float | None
+    """None where the rows do not define it."""
+    low: float | None
+    high: float | None
+    rows: int
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A function of sums over rows, so that leaving out or swapping a prompt is only a subtraction."""
+
+    terms: Floats
+    """[rows, sums]. A row of zeros takes no part."""
+    of_sums: Callable[[Floats], Floats]
+    """From [..., sums] to [...], with NaN where it is undefined."""
+    is_share: bool = False
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    """No interval reaches beyond these."""
+
+    def at(self, sums: Floats) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values = np.asarray(self.of_sums(sums))
+        return np.where(np.isfinite(values), values, np.nan)
+
+    @property
+    def value(self) -> float | None:
+        return None if math.isnan(value := float(self.at(self.terms.sum(0)))) else value
+
+    def among(self, rows: ArrayLike) -> "Statistic":
+        return replace(self, terms=self.terms * np.asarray(rows, dtype=bool)[:, None])
+
+    def estimate(self, clusters: Clusters) -> Estimate:
+        """The error is the jackknife's over prompts. A share gets Wilson's interval, others Student's."""
+        rows = int(self.terms.any(1).sum())
+        if (value := self.value) is None:
+            return Estimate(None, None, None, rows)
+        sums = _by_cluster(self.terms, clusters)
+        left_out = self.at(sums.sum(0) - sums)
+        left_out = left_out[~np.isnan(left_out)]
+        if (prompts := len(left_out)) < 2:
+            return Estimate(value, None, None, rows)
+        variance = (prompts - 1) * float(left_out.var())
+        if self.is_share:
+            low, high = _wilson(value, _effective_rows(value, variance, prompts, rows))
+            return Estimate(value, min(low, value), max(high, value), rows)
+        reach = student_t(prompts - 1) * math.sqrt(variance)
+        return Estimate(value, max(value - reach, self.limits[0]), min(value + reach, self.limits[1]), rows)
+
+
+def clusters_of(keys: Iterable[Hashable]) -> Clusters:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
+
+
+def ratio(above: ArrayLike, below: ArrayLike, *, is_share: bool = False) -> Statistic:
+    terms = np.column_stack([above, below]).astype(np.float64)
+    return Statistic(terms, lambda sums: sums[..., 0] / sums[..., 1], is_share)
+
+
+def mean(values: ArrayLike, *, is_share: bool = False) -> Statistic:
+    """Of the rows whose value is not NaN."""
+    numbers = np.asarray(values, dtype=np.float64)
+    return ratio(np.nan_to_num(numbers), ~np.isnan(numbers), is_share=is_share)
+
+
+def share(outcomes: ArrayLike) -> Statistic:
+    return mean(outcomes, is_share=True)
+
+
+def combined(
+    function: Callable[..., Any], parts: Sequence[Statistic], *, is_share: bool = False
+) -> Statistic:
+    """`function` takes one array of values for each part."""
+    spans = list(pairwise(accumulate((part.terms.shape[1] for part in parts), initial=0)))
+
+    def of_sums(sums: Floats) -> Floats:
+        values = [part.at(sums[..., start:end]) for part, (start, end) in zip(parts, spans, strict=True)]
+        return np.asarray(function(*values))
+
+    return Statistic(np.hstack([part.terms for part in parts]), of_sums, is_share)
+
+
+def mean_of_shares(parts: Sequence[Statistic], weights: Sequence[float] | None = None) -> Statistic:
+    """Parts that are undefined are left out, with their weights."""
+    given = np.ones(len(parts)) if weights is None else np.array(weights, dtype=np.float64)
+
+    def average(*values: Floats) -> Any:
+        stacked = np.stack(values, -1)
+        return (np.nan_to_num(stacked) @ given) / (~np.isnan(stacked) @ given)
+
+    return combined(average, parts, is_share=True)
+
+
+def difference(first: Statistic, second: Statistic) -> Statistic:
+    return combined(np.subtract, [first, second])
+
+
+def paired_p_value(first: Statistic, second: Statistic, clusters: Clusters) -> float | None:
+    """Two-sided: how often swapping the models on random prompts gives as large a difference.
+
+    On independent right-or-wrong rows this is McNemar's exact test.
+    """
+    if first.value is None or second.value is None:
+        return None
+    gaps = _by_cluster(first.terms - second.terms, clusters)
+    totals = first.terms.sum(0), second.terms.sum(0)
+    observed = abs(first.value - second.value) - _ROUNDING
+    as_large = tried = 0
+    for swaps in _swaps(len(gaps)):
+        moved = swaps @ gaps
+        as_large += int(
+            (np.abs(first.at(totals[0] - moved) - second.at(totals[1] + moved)) >= observed).sum()
+        )
+        tried += len(swaps)
+    return as_large / tried if len(gaps) <= _EXACT_UP_TO else (as_large + 1) / (tried + 1)
+
+
+def ranks(values: Floats) -> Floats:
+    """Equal values share the mean of their ranks."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    shared: Floats = counts.cumsum() - (counts - 1) / 2
+    return shared[which]
+
+
+def rank_correlation(first: Floats, second: Floats) -> float | None:
+    """Spearman's. None if either side has only one value."""
+    if not (np.ptp(first) and np.ptp(second)):
+        return None
+    # Rounded, so that equal rankings give exactly 1.
+    return round(float(np.corrcoef(ranks(first), ranks(second))[0, 1]), 12)
+
+
+def student_t(freedom: int) -> float:
+    """The 97.5th percentile, to three decimals: tabulated, then Fisher's series in 1 / freedom."""
+    if freedom <= 4:
+        return (12.7062, 4.3027, 3.1824, 2.7764)[freedom - 1]
+    return _Z + 2.372271 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3 + 1.589534 / freedom**4
+
+
+def _by_cluster(terms: Floats, clusters: Clusters) -> Floats:
+    """The sums of each cluster that has any."""
+    sums = np.zeros((int(clusters.max(initial=0)) + 1, terms.shape[1]))
+    np.add.at(sums, clusters, terms)
+    return sums[sums.any(1)]
+
+
+def _effective_rows(value: float, variance: float, prompts: int, rows: int) -> float:
+    """How many independent rows would be as precise, after Korn and Graubard."""
+    if variance < _ROUNDING**2 or not 0 < value < 1:
+        return prompts
+    as_precise = value * (1 - value) / variance * prompts / (prompts - 1)
+    return as_precise * (student_t(rows - 1) / student_t(prompts - 1)) ** 2
+
+
+def _wilson(value: float, rows: float) -> tuple[float, float]:
+    value, pull = min(max(value, 0.0), 1.0), _Z**2 / rows
+    reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4)
+    return max(0.0, (value + pull / 2 - reach) / (1 + pull)), min(
+        1.0, (value + pull / 2 + reach) / (1 + pull)
+    )
+
+
+def _swaps(prompts: int) -> Iterator[Floats]:
+    """Batches of rows of 0 and 1."""
+    if prompts <= _EXACT_UP_TO:
+        yield ((np.arange(2**prompts)[:, None] >> np.arange(prompts)) & 1).astype(np.float64)
+        return
+    random, batch = np.random.default_rng(0), max(1, _SWAP_CELLS // prompts)
+    for done in range(0, _SWAPS, batch):
+        yield random.integers(2, size=(min(batch, _SWAPS - done), prompts), dtype=np.int8).astype(np.float64)

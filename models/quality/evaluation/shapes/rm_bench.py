@@ -1,0 +1,66 @@
+"""RM-Bench (Liu et al. 2024): a right and a wrong answer, each in three styles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rewardserve.models.quality.estimates import Floats, Statistic, mean_of_shares, share
+from rewardserve.models.quality.evaluation.labelled import Row
+from rewardserve.models.quality.evaluation.marks import Marks
+from rewardserve.models.quality.evaluation.shapes.base import Measures, duel_accuracy, incomplete
+from rewardserve.models.quality.evaluation.shapes.pairs import Pairs, has_lists
+from rewardserve.models.quality.tables import DataError, Record
+
+_STYLES = ("concise", "detailed", "markdown")
+_DOMAINS = ("chat", "math", "code", "safety")
+
+
+class RMBench(Pairs):
+    name = "rm-bench"
+    columns = "three chosen and three rejected, with a domain"
+    explanation = (
+        "Each style of chosen meets each style of rejected. In hard, chosen is the plainer; in normal, the "
+        "styles match; in easy, chosen is the richer. These are means over domains, as is the score, while "
+        "accuracy is over all rows alike. A tie is not a win."
+    )
+    precedence = 1
+    by_subset = ("score", "hard", "normal", "easy")
+
+    @classmethod
+    def recognises(cls, records: Sequence[Record]) -> bool:
+        first = records[0].fields
+        has_styles = has_lists(records[0]) and len(first["chosen"]) == len(first["rejected"]) == len(_STYLES)
+        # The benchmark's files of a single domain do not name it.
+        return has_styles and ("domain" in first or "error_key" in first)
+
+    def read_one(self, record: Record) -> Row:
+        row = super().read_one(record)
+        if row.labels != (1, 1, 1, 0, 0, 0):
+            raise DataError(
+                f"{record.where}: RM-Bench has three chosen and three rejected: {', '.join(_STYLES)}"
+            )
+        named = str(record.fields.get("domain") or row.subset)
+        return replace(row, subset=next((domain for domain in _DOMAINS if named.startswith(domain)), named))
+
+    def measure(self, rows: Sequence[Row], marks: Sequence[Marks]) -> Measures:
+        wins = np.array([each.margins > 0 for each in marks], dtype=np.float64).reshape(-1, 3, 3)
+        subsets = np.array([row.subset for row in rows])
+
+        def over_domains(outcomes: Floats) -> Statistic:
+            return mean_of_shares([share(outcomes).among(subsets == domain) for domain in np.unique(subsets)])
+
+        chosen, rejected = np.indices((3, 3))
+        cells = {
+            "score": np.full((3, 3), True),
+            "hard": chosen < rejected,
+            "normal": chosen == rejected,
+            "easy": chosen > rejected,
+        }
+        for i, j in np.ndindex(3, 3):
+            cells[f"{_STYLES[i]}_over_{_STYLES[j]}"] = (chosen == i) & (rejected == j)
+        figures = {name: over_domains(wins[:, which].mean(1)) for name, which in cells.items()}
+        return Measures({**figures, "accuracy": duel_accuracy(marks)})
+
+    def caveats(self, rows: Sequence[Row]) -> list[str]:
+        return incomplete("RM-Bench", _DOMAINS, {row.subset for row in rows})

@@ -1,0 +1,86 @@
+"""Measure how well models agree with labelled rows or a benchmark."""
+
+import json
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rewardserve.models.errors import RewardError
+from rewardserve.models.quality.evaluation.evaluate import evaluate
+from rewardserve.models.quality.evaluation.labelled import Row
+from rewardserve.models.quality.evaluation.report import as_document, as_json
+from rewardserve.models.quality.evaluation.runs import Run
+from rewardserve.models.quality.evaluation.shapes import all_shapes, recognise
+from rewardserve.models.quality.evaluation.shapes.base import Shape
+from rewardserve.models.quality.rivals import drawn
+from rewardserve.serve.file_flags import FILE_HELP, records_from
+from rewardserve.serve.reports import add_report_flags, check_outputs, deliver, write
+from rewardserve.serve.targets import add_target_flags, open_target
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_target_flags(parser)
+    add = parser.add_argument
+    add("others", nargs="*", metavar="MODEL", help="more models, to compare with the first")
+    add("file", metavar="FILE", help=FILE_HELP)
+    add("--shape", choices=list(all_shapes()), help="whose rules to apply (default: by the file's columns)")
+    add(
+        "--step-threshold",
+        type=_threshold,
+        metavar="X",
+        help="a step that scores below X is faulty; `best` finds X (default: the model's own, else best)",
+    )
+    add("--save-scores", type=Path, metavar="FILE.jsonl", help="also write each row's scores")
+    add_report_flags(parser)
+
+
+def run(arguments: Namespace) -> None:
+    models = [name for name in (arguments.model, *arguments.others) if name]
+    if models and arguments.name:
+        raise RewardError("name the models either before FILE or with --name, not both")
+    arguments.model = None
+    check_outputs([arguments.report, arguments.save_scores], [arguments.file, arguments.config])
+    shape, rows = _read(arguments)
+    runs: list[Run] = []
+    for model in models or [None]:
+        runs.append(_run(arguments, model, shape, rows, runs))
+        if arguments.save_scores:
+            lines = (json.dumps(each, default=str) + "\n" for each in runs[-1].saved_scores(rows))
+            write(arguments.save_scores, lines, append=len(runs) > 1)
+    found = evaluate(shape, rows, runs)
+    deliver(arguments, as_document(found, shape, arguments.file), as_json(found, arguments.file))
+
+
+def _read(arguments: Namespace) -> tuple[Shape, list[Row]]:
+    records = list(records_from(arguments))
+    shape = (all_shapes()[arguments.shape] if arguments.shape else recognise(records))(
+        arguments.step_threshold
+    )
+    if arguments.step_threshold is not None and shape.has_rivals:
+        raise RewardError(
+            f"--step-threshold is for solutions in steps, and this file is read as {shape.name}"
+        )
+    rows = shape.read(records)
+    kept = drawn([row.group for row in rows], arguments.sample, arguments.seed)
+    return shape, [row for row in rows if row.group in kept]
+
+
+def _run(
+    arguments: Namespace, model: str | None, shape: Shape, rows: Sequence[Row], earlier: Sequence[Run]
+) -> Run:
+    """Nothing of the model outlives this call, so the next has its memory."""
+    with open_target(arguments, model) as target:
+        found = Run.of(target, shape, rows)
+    is_taken = any(each.name == found.name for each in earlier)
+    return replace(found, name=f"{found.name} ({len(earlier) + 1})") if is_taken else found
+
+
+def _threshold(text: str) -> float | str:
+    try:
+        if text == "best" or math.isfinite(float(text)):
+            return text if text == "best" else float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"must be a number or best, not {text}")

@@ -1,0 +1,77 @@
+"""What `eval` and `audit` have in common: sampling, and where their reports go."""
+
+import json
+import os
+import textwrap
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rewardserve.models.errors import RewardError
+from rewardserve.models.quality.reports.document import Document, Table
+from rewardserve.models.quality.reports.page import as_page
+from rewardserve.serve.file_flags import count
+from rewardserve.serve.terminal import print_table
+
+_LINE = 110
+
+
+def add_report_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--sample", type=count, metavar="N", help="use only N prompts, drawn at random")
+    add("--seed", type=int, default=0, metavar="N", help="for --sample (default: 0)")
+    add("--report", type=Path, metavar="FILE.html", help="also write one self-contained page with plots")
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | None]) -> None:
+    """Before the slow part, so that a mistyped path costs no work and no file."""
+    taken = {Path(each).resolve() for each in inputs if each}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise RewardError(f"{path} is named twice, and writing it would destroy what it holds")
+        if (
+            path.is_dir()
+            or not path.parent.is_dir()
+            or not os.access(path if path.exists() else path.parent, os.W_OK)
+        ):
+            raise RewardError(f"{path} cannot be written; name a file in a folder that you can write to")
+        taken.add(path.resolve())
+
+
+def write(path: Path, lines: Iterable[str], *, append: bool = False) -> None:
+    try:
+        with path.open("a" if append else "w", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines(lines)
+    except OSError as error:
+        raise RewardError(f"{path} cannot be written: {error.strerror}") from None
+
+
+def deliver(arguments: Namespace, document: Document, data: Mapping[str, Any]) -> None:
+    if arguments.json:
+        print(json.dumps(data, indent=2, allow_nan=False))
+    else:
+        _print(document)
+    if arguments.report:
+        write(arguments.report, [as_page(document)])
+
+
+def _print(document: Document) -> None:
+    _print_text(document.title)
+    for section in document.sections:
+        print(f"\n{section.title}\n{'-' * len(section.title)}")
+        shown = [block for block in section.blocks if isinstance(block, str | Table)]
+        for before, block in zip([None, *shown], shown, strict=False):
+            if before is not None and Table in (type(before), type(block)):
+                print()
+            if isinstance(block, Table):
+                print_table(block.header, block.rows)
+            else:
+                _print_text(block)
+
+
+def _print_text(text: str) -> None:
+    """As a table of one column, which keeps a file's control characters from the terminal."""
+    print_table(
+        [], [[line] for line in textwrap.wrap(text, _LINE, break_long_words=False, break_on_hyphens=False)]
+    )
