@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rewardserve.models.engine.backbone import Backbone
+from rewardserve.models.engine.progress import working
 from rewardserve.models.engine.reads import Read, Readings
 from rewardserve.models.errors import ItemError, ModelFault
 from rewardserve.models.options import Options
@@ -108,7 +109,8 @@ def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError]:
     results: list[R | ItemError] = []
     for item in items:
         try:
-            results.append(work(item))
+            with working():
+                results.append(work(item))
         except ItemError as error:
             error.__context__ = None  # Frames would keep a refused text's tokens alive.
             results.append(error.with_traceback(None))

@@ -14,6 +14,7 @@ from rewardserve.models.kinds.base import Reward, all_or_raise, run_valid
 from rewardserve.models.options import OPTION_NAMES
 from rewardserve.models.pairs import Pair
 from rewardserve.models.pieces import Pieces
+from rewardserve.models.resources import Resources
 from rewardserve.models.results import Comparison, Ranked, Ranking, RenderedInput, Rendering, Scores
 from rewardserve.models.scorer import Planned, Scorer
 from rewardserve.models.voting import Weighting, answer_of, tally
@@ -47,6 +48,10 @@ class RewardModel:
     def scores_alone(self) -> bool:
         """Whether an item's result is independent of the others, so that a call can be run in `pieces`."""
         return "score" in self._kind.can
+
+    @property
+    def resources(self) -> Resources:
+        return self._kind.resources
 
     def describe(self) -> dict[str, Any]:
         head = {"name": self.name, "fingerprint": self.fingerprint}

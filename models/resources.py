@@ -24,6 +24,11 @@ class Resources:
         self._backbones: dict[Hashable, Backbone] = {}
         self._users: Counter[Hashable] = Counter()
 
+    @property
+    def broken(self) -> bool:
+        """Whether a device has failed for good, so that only a new process can score again."""
+        return any(each.broken for each in (*self._backbones.values(), *self.generating.values()))
+
     def acquire(self, layout: Layout, engine: EngineSettings, max_length: int) -> Backbone:
         """`max_length` only bounds the inputs of a new backbone's start-up check."""
         whole = layout.whole_classifier

@@ -44,6 +44,8 @@ def as_http_error(error: Exception) -> HTTPError:
         return error
     if isinstance(error, ScoringError):
         return _failed_items(error)
+    if isinstance(error, ModelFault) and error.code == "device_lost":  # Its replica is being replaced.
+        return HTTPError(503, error.code, error.message)
     if isinstance(error, RequestError):
         status = 500 if isinstance(error, ModelFault) else 413 if error.code == "too_large" else 422
         return HTTPError(status, error.code, error.message)

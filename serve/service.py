@@ -6,6 +6,7 @@ from rewardserve.models.errors import LoadError, RewardError
 from rewardserve.models.model import RewardModel
 from rewardserve.serve.admission import Admission
 from rewardserve.serve.errors import HTTPError
+from rewardserve.serve.health import require_healthy
 from rewardserve.serve.ledger import Ledger
 from rewardserve.serve.metrics import Metrics
 from rewardserve.serve.monitor.book import RunBook
@@ -52,6 +53,9 @@ class Service:
                 raise LoadError(f"{model.name} cannot score even a two-word pair: {error}") from error
             self.metrics.watch(model)
         self.ready = True
+
+    def require_healthy(self) -> None:
+        require_healthy((model.resources for model in self.models.values()), self.settings.health)
 
     def choose(self, name: str | None) -> RewardModel:
         name = self.default if name is None else name

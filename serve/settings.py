@@ -10,6 +10,7 @@ from rewardserve.models.errors import LoadError
 from rewardserve.models.keys import blaming, unknown_keys
 from rewardserve.serve.access import AccessSettings
 from rewardserve.serve.errors import StartError
+from rewardserve.serve.health import HealthSettings
 from rewardserve.serve.limits import Limits
 from rewardserve.serve.logs import LogSettings
 from rewardserve.serve.monitor.settings import MonitorSettings
@@ -27,6 +28,7 @@ class ServiceSettings:
     api_key: str | None = field(default=None, repr=False)
     access: AccessSettings = field(default_factory=AccessSettings)
     limits: Limits = field(default_factory=Limits)
+    health: HealthSettings = field(default_factory=HealthSettings)
     monitor: MonitorSettings = field(default_factory=MonitorSettings)
     trainers: TrainerSettings = field(default_factory=TrainerSettings)
     logs: LogSettings = field(default_factory=LogSettings)

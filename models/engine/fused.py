@@ -10,6 +10,7 @@ from torch import Tensor
 from rewardserve.models.engine.attention import PlacedPack, TreeAttention
 from rewardserve.models.engine.kernels.portable import AttentionRule, Norm, Rotation
 from rewardserve.models.engine.packing import Pack
+from rewardserve.models.engine.progress import progressed
 from rewardserve.models.engine.projections import Projection, Projector
 
 
@@ -54,6 +55,7 @@ class FusedDecoder:
                 update, rotation = None, Rotation(rotation.cos.to(device), rotation.sin.to(device))
             with _current(device):
                 residual, update = self._run_layer(index, residual, update, rotation, placed)
+            progressed()
         norm = self._final_norm
         states = (residual if update is None else residual + update).to(norm.weight.device)
         return torch.rms_norm(states, norm.weight.shape, norm.weight, norm.eps)

@@ -14,7 +14,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from rewardserve.models.engine.faults import device_lost, fault_from
 from rewardserve.models.engine.prefixes import common_tokens
+from rewardserve.models.engine.progress import progressed, working
 from rewardserve.models.engine.reads import PassReport, Read, Readings
 from rewardserve.models.errors import ModelFault, RequestError
 
@@ -122,7 +124,7 @@ class Scheduler:
             return job.future
         with self._changed:
             if self.broken:
-                raise _device_lost()
+                raise device_lost()
             if self._closed:
                 raise RequestError("closed", "this model has been closed")
             self._jobs.append(job)
@@ -143,21 +145,23 @@ class Scheduler:
 
     def _serve(self) -> None:
         try:
-            self._run_passes()
-        except Exception:  # even recovering failed, as it does after a CUDA fault
+            while self._wait_for_work():
+                with working():
+                    self._run_passes()
+        except Exception:  # the device is lost, or even recovering failed
             logger.exception("the device cannot be used any more")
             with self._changed:
                 self.broken = True
                 self._jobs = []
             for future in list(self._unanswered):
                 with suppress(InvalidStateError):
-                    future.set_exception(_device_lost())
+                    future.set_exception(device_lost())
         del self._runner  # frees the weights
         atexit.unregister(self.close)
 
     def _run_passes(self) -> None:
         flying: _Flight | None = None
-        while flying or self._wait_for_work():
+        while flying or self._jobs:
             # Starting the next pass before the last has landed keeps a GPU busy while we plan.
             batch = self._next_batch()
             following = self._launch(batch) if batch else None
@@ -198,11 +202,12 @@ class Scheduler:
             return list(self._jobs)
 
     def _launch(self, batch: _Batch) -> _Flight | None:
+        progressed()
         since = time.perf_counter()
         try:
             return _Flight(batch, self._runner.start([job.reads[index] for job, index in batch]), since)
         except Exception as error:
-            fault = _fault_from(error)
+            fault = fault_from(error)
         self._isolate(batch, fault)  # outside the handler, whose traceback holds the pass's tensors
         return None
 
@@ -210,7 +215,7 @@ class Scheduler:
         try:
             outputs = flight.started.outputs()
         except Exception as error:
-            self._isolate(flight.batch, _fault_from(error))
+            self._isolate(flight.batch, fault_from(error))
             return
         self._account_for(flight)
         non_finite: _Batch = []
@@ -253,14 +258,3 @@ class Scheduler:
                 observer(report)
             except Exception:
                 logger.exception("a pass observer failed")
-
-
-def _device_lost() -> ModelFault:
-    return ModelFault("device_lost", "the model's device has failed; the log has the details")
-
-
-def _fault_from(error: Exception) -> ModelFault:
-    if isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "allocate memory")):
-        return ModelFault("out_of_memory", "this item does not fit in the device's memory, even alone")
-    logger.error("a pass through the model failed", exc_info=error)
-    return ModelFault("model_fault", f"the model raised {type(error).__name__}; the log has the details")

@@ -8,6 +8,7 @@ from torch import nn
 from transformers import PretrainedConfig, PreTrainedModel
 
 from rewardserve.models.engine.hardware import devices_of
+from rewardserve.models.engine.progress import progressed
 from rewardserve.models.engine.quantization import (
     HEAD_MODULES,
     ROW_SCALED,
@@ -37,7 +38,15 @@ def load_weights(loader: ModelLoader, config: PretrainedConfig, settings: Engine
             model.set_submodule(name, kind.quantize(model.get_submodule(name)))
     if settings.quantization != "none":
         _check_quantized(model, settings)
+    _report_progress(model)
     return model
+
+
+def _report_progress(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.ModuleList):
+            for layer in module.children():
+                layer.register_forward_hook(progressed)
 
 
 def _placement(settings: EngineSettings) -> dict[str, Any]:

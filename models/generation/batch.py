@@ -24,6 +24,10 @@ class Row:
         with suppress(InvalidStateError):  # It was answered already, or its caller has gone.
             self.future.set_result(outcome)
 
+    def fail_its_call(self, error: Exception) -> None:
+        with suppress(InvalidStateError):
+            self.future.set_exception(error)
+
 
 class Batch:
     """transformers' own sampling draws from one stream for all rows, and its penalty counts their padding."""

@@ -11,7 +11,9 @@ import torch
 from transformers import GenerationConfig
 
 from rewardserve.models.checkpoints.layouts.language_model import LanguageModel
+from rewardserve.models.engine.faults import device_lost, fault_from
 from rewardserve.models.engine.hardware import batch_tokens
+from rewardserve.models.engine.progress import working
 from rewardserve.models.engine.settings import EngineSettings
 from rewardserve.models.engine.weights import load_weights
 from rewardserve.models.errors import LoadError, ModelFault, RequestError
@@ -41,6 +43,7 @@ class _Weights:
         self.stop_ids = {one for one in ends if one is not None}
         self.model.generation_config = GenerationConfig()  # Only the settings decide how it samples.
         self.in_use = threading.Lock()
+        self.broken = False
 
 
 class LocalGenerator(Generator):
@@ -90,7 +93,18 @@ class LocalGenerator(Generator):
                 if not self._calls:
                     return
                 rows = self._take()
-            self._run(rows)
+            self._run_unless_broken(rows)
+
+    def _run_unless_broken(self, rows: list[Row]) -> None:
+        assert self._weights is not None
+        try:
+            if not self._weights.broken:
+                return self._run(rows)
+        except Exception:
+            logger.exception("the device cannot be used any more")
+            self._weights.broken = True
+        for row in rows:
+            row.fail_its_call(device_lost())
 
     def _take(self) -> list[Row]:
         """A row from each call in turn, so that a small call does not wait out a huge one."""
@@ -112,14 +126,11 @@ class LocalGenerator(Generator):
             return
         assert self._weights is not None
         try:
-            with self._weights.in_use:
+            with self._weights.in_use, working():
                 Batch(rows, self.settings, self._stop_ids, self._tokenizer).run(self._weights.model)
             fault = ModelFault("generation_failed", "the model stopped writing for no known reason")
-        except torch.OutOfMemoryError:
-            fault = ModelFault("out_of_memory", "there is not enough memory to generate for this input")
-        except Exception as error:  # The thread must outlive whatever a model raises.
-            logger.exception("generation failed")
-            fault = ModelFault("generation_failed", f"generation raised {type(error).__name__}")
+        except Exception as error:
+            fault = fault_from(error)
         if len(rows) == 1:
             rows[0].answer(fault)
         else:

@@ -23,8 +23,9 @@ async def models(request: Request) -> Response:
 
 
 @router.get("/health")
-async def health() -> Response:
-    """Answers while the replica is alive."""
+async def health(request: Request) -> Response:
+    """Succeeds unless a model is stuck or has lost its device."""
+    request.app.state.service.require_healthy()
     return json_response({"status": "ok"})
 
 
@@ -33,6 +34,7 @@ async def ready(request: Request) -> Response:
     """Succeeds once every model has given a real score."""
     if not request.app.state.service.ready:
         raise HTTPError(503, "not_ready", "the models are not ready to score", headers={"retry-after": "1"})
+    request.app.state.service.require_healthy()
     return json_response({"status": "ready"})
 
 

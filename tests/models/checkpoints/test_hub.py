@@ -36,9 +36,9 @@ class HubHandler(BaseHTTPRequestHandler):
         if action == "resolve":
             hub.fetched.add(file[0])
             content = files[file[0]]
-            return self.reply(
-                200, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(content).hexdigest()}, content
-            )
+            headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha256(content).hexdigest()}
+            cut_off = self.command == "GET" and file[0] == hub.cuts_off
+            return self.reply(200, headers, content[: len(content) // 2] if cut_off else content)
         tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": "0" * 40} for name in files]
         info = {"id": "acme/tiny", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
         self.reply(200, {}, json.dumps(tree if action == "tree" else info).encode())
@@ -63,6 +63,7 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), HubHandler) as server:
         server.commits = {FIRST: save_classifier(tmp_path / "first")}
         server.main, server.down, server.fetched = FIRST, False, set()
+        server.cuts_off = None
         server.stopping = threading.Event()
         endpoint = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(hub_module, "HfApi", partial(HfApi, endpoint=endpoint, token=False))
@@ -104,6 +105,19 @@ def test_a_cached_model_starts_while_the_hub_is_down(hub, monkeypatch, how):
     hub.down = "failing"
     with pytest.raises(LoadError, match="not a folder or a fully cached model"):
         prepared("acme/other")
+
+
+def test_a_cut_off_download_is_explained_and_the_next_start_completes_it(hub):
+    hub.cuts_off = "model.safetensors"
+    with pytest.raises(LoadError, match="could not download acme/tiny") as raised:
+        prepared()
+    assert "\n" not in str(raised.value)
+    hub.down = "failing"
+    with pytest.raises(LoadError, match="not a folder or a fully cached model"):
+        prepared()
+    hub.down, hub.cuts_off = False, None
+    with load("acme/tiny") as downloaded, load(hub.commits[FIRST]) as local:
+        assert downloaded.fingerprint == local.fingerprint
 
 
 def test_a_cached_adapter_is_not_fetched_from_a_hub_that_is_down(hub, monkeypatch):

@@ -9,7 +9,7 @@ import torch
 from rewardserve.models.engine import paths
 from rewardserve.models.engine.fused import FusedDecoder
 from rewardserve.models.engine.reads import Adapter, Read
-from rewardserve.models.errors import LoadError
+from rewardserve.models.errors import LoadError, ModelFault
 from tests.support.decoders import (
     VARIANTS,
     WINDOW,
@@ -43,6 +43,32 @@ def test_each_family_matches_plain_transformers_past_its_window(name):
         earlier += [one.token_ids for one in reads]
         assert max(map(len, reads)) > 3 * WINDOW
         assert assert_matches_plain(backbone, model, reads).computed_tokens < sum(map(len, reads))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_cache_never_changes_a_result_whatever_passes_fail_halfway(seed, monkeypatch):
+    chance, run_layer = np.random.default_rng(seed), FusedDecoder._run_layer
+    model = tiny_decoder("llama")
+    backbone = backbone_of(model, max_batch_tokens=120, prefix_cache_mb=1)
+    reports, failures = [], []
+    backbone.observers.append(reports.append)
+
+    def unreliable(self, index, *rest):
+        if index and chance.random() < 0.05:
+            failures.append(index)
+            raise MemoryError
+        return run_layer(self, index, *rest)
+
+    monkeypatch.setattr(FusedDecoder, "_run_layer", unreliable)
+    earlier = []
+    for turn in range(20):
+        reads = random_tree(100 * seed + turn, stems=earlier[-12:])
+        earlier += [one.token_ids for one in reads]
+        for one, output in zip(reads, read(backbone, reads).outputs, strict=True):
+            if not isinstance(output, ModelFault):
+                np.testing.assert_allclose(output, plain_states(model, [one]), atol=1e-4, rtol=0)
+    assert failures
+    assert sum(report.cached_tokens for report in reports) > 1000
 
 
 def test_every_packed_family_is_tested_above():

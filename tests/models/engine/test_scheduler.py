@@ -162,3 +162,21 @@ def test_each_item_is_answered_in_order_under_random_cancellations_and_failures(
     faults = {CRASHES: "model_fault", GIVES_NAN: "non_finite"}
     for names, future in kept:
         assert answers(future) == [faults.get(name, name) for name in names]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_without_failures_no_item_runs_twice_and_only_cancelled_ones_are_left_out(seed):
+    chance, runner = random.Random(seed), Echo(overlapping=bool(seed % 2))
+    scheduler, _ = busy_scheduler(runner, items([0]))
+    wanted = {0}
+    for call in range(1, 40):
+        names = range(100 * call, 100 * call + chance.randrange(30))
+        future = scheduler.submit(items(names, chance.randrange(1, 120)))
+        runner.gate.release(chance.randrange(1, 4))
+        if chance.random() > 0.3 or not future.cancel():
+            wanted.update(names)
+    runner.run_freely()
+    scheduler.close()
+    run = [name for names in runner.passes for name in names]
+    assert len(run) == len(set(run))
+    assert wanted <= set(run)

@@ -88,7 +88,7 @@ def test_scoring_goes_on_while_generating_and_cancelling_stops_it(folder):
 def test_a_row_that_breaks_the_model_fails_alone(folder):
     def run_out_of_memory(ids):
         if ids.shape[1] == len(PROMPTS[1]):
-            raise torch.OutOfMemoryError
+            raise torch.OutOfMemoryError("CUDA out of memory.")
 
     with generator(folder, "int8-weights", max_new_tokens=2) as local:
         first, _, last = texts(local, PROMPTS)
