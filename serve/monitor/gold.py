@@ -1,0 +1,96 @@
+"""Scores a sample of each run with the gold model, while the replica has nothing else to do."""
+
+import logging
+import random
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rewardserve.models.errors import LoadError
+from rewardserve.serve.monitor.background import Chore, promptly
+from rewardserve.serve.monitor.book import RunBook
+from rewardserve.serve.monitor.observations import GoldScore, Item, Observation, Source, clipped
+from rewardserve.serve.monitor.tally import Count
+from rewardserve.serve.shared import Shared, Unreachable
+
+if TYPE_CHECKING:
+    from rewardserve.models.model import RewardModel
+
+logger = logging.getLogger(__name__)
+
+MAX_WAITING = 512
+MAX_UNSENT = 16_384
+ITEMS_AT_ONCE = 4
+"""A call that arrives meanwhile may have to wait for so many."""
+PAUSE_SECONDS = 0.02
+
+
+class _Sample(NamedTuple):
+    run: str
+    position: int
+    item: Item
+
+
+class Gold:
+    def __init__(
+        self,
+        name: str,
+        share: float,
+        models: Mapping[str, "RewardModel"],
+        book: Shared[RunBook],
+        busy: Callable[[], bool],
+    ) -> None:
+        if name not in models:
+            raise LoadError(f"gold_model is {name!r:.100}, but the models are: {', '.join(models)}")
+        description = models[name].describe()
+        if "score" not in description["can"]:
+            raise LoadError(f"gold_model is {name}, which cannot score a single response")
+        self._model, self._share, self._book = models[name], share, book
+        self._must_wait = busy if description["placement"] is None else lambda: False
+        self._random = random.Random()
+        self._waiting: deque[_Sample] = deque()
+        self._unsent: deque[GoldScore] = deque(maxlen=MAX_UNSENT)
+        self._chore = Chore(self._take_turn, lambda: bool(self._waiting or self._unsent), PAUSE_SECONDS)
+
+    def sample(self, call: Observation, items: Sequence[Item]) -> list[Item]:
+        if call.source.model == self._model.name:
+            return []
+        return [item for item in items if self._random.random() < self._share]
+
+    def enqueue(self, run: str, position: int, items: Sequence[Item]) -> None:
+        for item in items:
+            self._waiting.append(_Sample(run, position, item))
+            if len(self._waiting) > MAX_WAITING:
+                self._finish(self._draw(), "gold_skipped")
+        self._chore.wake()
+
+    async def _take_turn(self) -> None:
+        if self._waiting and not self._must_wait():
+            await self._score([self._draw() for _ in range(min(ITEMS_AT_ONCE, len(self._waiting)))])
+        if scores := [*self._unsent]:
+            self._unsent.clear()
+            # They are not sent again, since they may have arrived. The sample is only a little smaller.
+            with suppress(Unreachable):
+                await promptly(self._book.call(RunBook.record_gold, scores))
+
+    def _draw(self) -> _Sample:
+        """At random: short rollouts end first, so an item's place in line says something of its score."""
+        self._waiting.rotate(self._random.randrange(len(self._waiting)))
+        return self._waiting.pop()
+
+    async def _score(self, samples: Sequence[_Sample]) -> None:
+        pairs: list[Any] = [sample.item.pair for sample in samples]
+        try:
+            scores = (await self._model.ascore(pairs, on_error=None)).scores
+        except Exception as error:
+            logger.warning("the gold model failed: %s", type(error).__name__)
+            scores = [None] * len(samples)
+        for sample, score in zip(samples, scores, strict=True):
+            self._finish(sample, "gold_failed" if score is None else clipped(score))
+
+    def _finish(self, sample: _Sample, gold: float | Count) -> None:
+        source = Source(self._model.name, self._model.fingerprint)
+        self._unsent.append(
+            GoldScore(sample.run, sample.position, source, sample.item.id, sample.item.proxy, gold)
+        )
