@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rewardserve.models.errors import RewardError
 from rewardserve.serve import commands
@@ -17,10 +17,25 @@ class _Parser(ArgumentParser):
         self.exit(2, f"rewardserve: error: {message} (see `{self.prog} --help`)\n")
 
 
+class _CommandParser(_Parser):
+    """Lets flags stand between MODEL and FILE. argparse would settle optional ones at the first flag."""
+
+    _is_parsing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._is_parsing:  # The intermixed parse is made of two plain ones.
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_parsing = False
+
+
 def build_parser() -> ArgumentParser:
     parser = _Parser(prog="rewardserve", description="An inference server for reward models.")
     parser.add_argument("--version", action="version", version=version("rewardserve"))
-    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=_CommandParser)
     for module in pkgutil.iter_modules(commands.__path__):
         command = importlib.import_module(f"{commands.__name__}.{module.name}")
         summary = (command.__doc__ or "").partition("\n")[0]
