@@ -118,7 +118,7 @@ def _round_ticks(values: Sequence[float], in_percent: bool) -> list[float]:
     """At least two, at multiples of 1, 2 or 5, from below all the values to above them."""
     low, high = min(values, default=0.0), max(values, default=1.0)
     if math.isclose(low, high, abs_tol=1e-9):
-        low, high = (0.0, 1.0) if in_percent else (low - 1, high + 1)
+        low, high = (0.0, 1.0) if in_percent else (low - 1 - abs(low), high + 1 + abs(high))
     power = 10.0 ** math.floor(math.log10((high - low) / 8))
     step = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= 8)
     return [step * at for at in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
