@@ -1,7 +1,7 @@
 """The two clients. They differ only in how they wait for the core."""
 
 import asyncio
-import json
+import copy
 from collections.abc import Callable, Coroutine, Iterable, Sequence, Sized
 from concurrent.futures import Future
 from typing import Any, TypedDict
@@ -11,7 +11,7 @@ from typing_extensions import Self, Unpack
 
 from rewardserve.clients import background, calls, settings
 from rewardserve.clients.core import Core
-from rewardserve.clients.encoding import Candidate, Fields, PairLike, Turns, encode, encode_pairs
+from rewardserve.clients.encoding import Candidate, Fields, PairLike, Turns, encode_pairs
 from rewardserve.clients.pins import Pins
 from rewardserve.clients.progress import Report
 from rewardserve.clients.schemas import (
@@ -102,9 +102,7 @@ class _Client:
         return f"{type(self).__name__}({self.url!r})"
 
     def _options(self, options: Options) -> Fields:
-        """A copy in plain values, so that the caller may change its own while the call runs."""
-        copy: Fields = json.loads(encode({**self._defaults, **_given(options)}))
-        return copy
+        return {**self._defaults, **_given(options)} if options else self._defaults
 
     def _score(
         self, pairs: Iterable[PairLike], progress: bool | Report, options: Options
@@ -257,5 +255,9 @@ class AsyncRewardClient(_Client):
 
 
 def _given(options: Options) -> dict[str, Any]:
-    """None is a value of `on_error`. For the others it means "not given"."""
-    return {name: value for name, value in options.items() if value is not None or name == "on_error"}
+    """A copy, so that the caller may change its own. None means "not given", except for `on_error`."""
+    return {
+        name: value if isinstance(value, str | int) else copy.deepcopy(value)
+        for name, value in options.items()
+        if value is not None or name == "on_error"
+    }

@@ -44,7 +44,7 @@ class Core:
         session, merger, _ = await self._here()
         deadline = Deadline(self.settings.timeout)
         if len(pairs) == 1 and not progress:
-            return await session.within(deadline, merger.score(pairs[0], options, deadline))
+            return await merger.score(pairs[0], options, deadline)
         with reporting(progress) as report:
             bulk = Bulk(session, session.score_call, pairs, options, deadline, report)
             return await session.within(deadline, bulk.run())

@@ -28,7 +28,7 @@ def api_error(response: httpx.Response, api_key: str | None) -> APIError:
         error = ErrorReply.model_validate(response.json()).error
     except ValueError:
         text = response.text.replace(api_key, "[key]") if api_key else response.text
-        is_loading = status == 404 and "/-/routes" in text  # Ray's proxy, before the models have loaded.
+        is_loading = status == 404 and "/-/routes" in response.text  # Ray's proxy, until the models load.
         retryable = is_loading or status in (408, 429) or (status >= 500 and status not in (501, 505))
         return APIError(status, FOREIGN, " ".join(text[:200].split()), retryable, request_id=request_id)
     kind = ModelChanged if error.code == "fingerprint_mismatch" else APIError
@@ -37,8 +37,8 @@ def api_error(response: httpx.Response, api_key: str | None) -> APIError:
 
 def is_transient(error: ClientError) -> bool:
     if isinstance(error, APIError):
-        # A replica that has lost its device is replaced, and a 504 ends one attempt, not the call.
-        return error.retryable or error.code == "device_lost" or error.status == 504 or is_absence(error)
+        # A replica that has lost its device is replaced.
+        return error.retryable or error.code == "device_lost" or is_absence(error)
     return isinstance(error, ConnectionFailed) and isinstance(error.__cause__, (*_BRIEF_FAULTS, OSError))
 
 
@@ -47,6 +47,13 @@ def is_absence(error: ClientError) -> bool:
     if isinstance(error, APIError):
         return (error.status, error.code, error.retryable) == (404, FOREIGN, False)
     return isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+
+
+def is_too_slow(error: ClientError) -> bool:
+    """Either side may be the first to see that an attempt's time is up."""
+    if isinstance(error, APIError):
+        return error.status == 504 and error.code != FOREIGN
+    return isinstance(error.__cause__, httpx.ReadTimeout)
 
 
 def pause(failures: int, retry_after: str | None) -> float:

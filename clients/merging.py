@@ -13,12 +13,19 @@ from rewardserve.clients.session import Deadline, Session
 _ABOUT_OPTIONS = {"invalid_option", "unsupported", "model_required"}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
+class _Request:
+    task: asyncio.Task[None]
+    callers_left: int
+
+
+@dataclass(eq=False, slots=True)
 class _Caller:
     pair: EncodedPair
     options: Fields
     deadline: Deadline
     reply: asyncio.Future[ScoreReply]
+    request: _Request | None = None
 
 
 class Merger:
@@ -26,16 +33,43 @@ class Merger:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._loop = asyncio.get_running_loop()
         self._waiting: dict[str, list[_Caller]] = {}
         self._requests: set[asyncio.Task[None]] = set()
+        # All have the same timeout, so the oldest is due first and one timer serves them.
+        self._by_age: dict[_Caller, None] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
-    def score(self, pair: EncodedPair, options: Fields, deadline: Deadline) -> asyncio.Future[ScoreReply]:
-        loop = asyncio.get_running_loop()
+    async def score(self, pair: EncodedPair, options: Fields, deadline: Deadline) -> ScoreReply:
+        caller = _Caller(pair, options, deadline, self._loop.create_future())
         if not self._waiting:
-            loop.call_soon(self._flush)
-        caller = _Caller(pair, options, deadline, loop.create_future())
+            self._loop.call_soon(self._flush)
         self._waiting.setdefault(encode(options), []).append(caller)
-        return caller.reply
+        self._by_age[caller] = None
+        if self._timer is None and deadline.seconds is not None:
+            self._timer = self._loop.call_later(deadline.seconds, self._expire)
+        try:
+            return await caller.reply
+        finally:
+            self._leave(caller)
+
+    def _leave(self, caller: _Caller) -> None:
+        del self._by_age[caller]
+        if self._timer and not self._by_age:
+            self._timer.cancel()
+            self._timer = None
+        if caller.request:
+            caller.request.callers_left -= 1
+            if not caller.request.callers_left:
+                caller.request.task.cancel()
+
+    def _expire(self) -> None:
+        self._timer = None
+        for caller in self._by_age:
+            if (remaining := caller.deadline.remaining()) > 0:
+                self._timer = self._loop.call_later(remaining, self._expire)
+                return
+            _fail([caller], self._session.too_late(caller.deadline))
 
     def _flush(self) -> None:
         servers = self._session.servers
@@ -49,19 +83,11 @@ class Merger:
     def _start(self, callers: Sequence[_Caller]) -> None:
         if not (callers := _present(callers)):
             return
-        request = asyncio.create_task(self._send(callers))
-        remaining = len(callers)
-
-        def caller_left(_: object) -> None:
-            nonlocal remaining
-            remaining -= 1
-            if not remaining:
-                request.cancel()
-
+        request = _Request(asyncio.create_task(self._send(callers)), len(callers))
         for caller in callers:
-            caller.reply.add_done_callback(caller_left)
-        self._requests.add(request)
-        request.add_done_callback(self._ended)
+            caller.request = request
+        self._requests.add(request.task)
+        request.task.add_done_callback(self._ended)
 
     def _ended(self, request: asyncio.Task[None]) -> None:
         self._requests.remove(request)

@@ -36,7 +36,7 @@ class Memory:
     has_been_answered: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Deadline:
     seconds: float | None
     started: float = field(default_factory=time.monotonic)
@@ -66,7 +66,12 @@ class Session:
         try:
             return await asyncio.wait_for(work, None if deadline.seconds is None else deadline.remaining())
         except asyncio.TimeoutError:
-            raise self._too_late(deadline) from None
+            raise self.too_late(deadline) from None
+
+    def too_late(self, deadline: Deadline) -> DeadlineExceeded:
+        addresses = ", ".join(map(str, self._settings.addresses))
+        cause = self.servers.troubles() or f"{addresses} had not finished; a large call may need more time"
+        return DeadlineExceeded(f"the timeout of {deadline.seconds:g} s has passed: {cause}")
 
     async def send(
         self, call: Call[Reply], deadline: Deadline, *, patient: bool = False, retry_items: bool = True
@@ -114,7 +119,7 @@ class Session:
             server.failed(error)
             failed += 1
             not_before[server] = time.monotonic() + failures.pause(failed, retry_after)
-            if isinstance(error.__cause__, httpx.ReadTimeout):
+            if failures.is_too_slow(error):
                 seconds *= 2  # The work may really need that long.
             patient = patient or self._memory.has_been_answered or not failures.is_absence(error)
             if not patient and all(not_before.values()):
@@ -127,7 +132,7 @@ class Session:
         if self.transport.closed:
             raise ClientError("the client was closed during the call")
         if deadline.remaining() <= 0:
-            raise self._too_late(deadline)
+            raise self.too_late(deadline)
         now = max(soonest, time.monotonic())
         return self.servers.choose([server for server in self.servers.all if not_before[server] <= now])
 
@@ -160,11 +165,6 @@ class Session:
                 f"{self.servers.troubles()}. No rewardserve server has answered this client yet: "
                 "check the URL, or call wait_until_ready() if the server is still starting"
             ) from error
-
-    def _too_late(self, deadline: Deadline) -> DeadlineExceeded:
-        addresses = ", ".join(map(str, self._settings.addresses))
-        cause = self.servers.troubles() or f"{addresses} had not finished; a large call may need more time"
-        return DeadlineExceeded(f"the timeout of {deadline.seconds:g} s has passed: {cause}")
 
     async def _ask_all(self) -> None:
         await asyncio.gather(*map(self._ask, self.servers.all))

@@ -1,8 +1,9 @@
 import asyncio
+import time
 
 import pytest
 
-from rewardserve.clients import APIError, AsyncRewardClient, RewardClient
+from rewardserve.clients import APIError, AsyncRewardClient, DeadlineExceeded, RewardClient
 from tests.support.fake_service import numbered, refusal, wait_until
 
 
@@ -94,3 +95,20 @@ def test_a_request_that_all_have_left_gives_up_its_place(fake):
     held.cancel()
     assert outcomes([future.result(30) for future in late]) == [1, 2]
     assert [request.responses for request in fake.scored] == [["0"], ["1", "2"]]
+
+
+def test_each_caller_has_its_own_deadline(fake):
+    async def score():
+        client = AsyncRewardClient(fake.url, timeout=0.5, concurrency=1)
+
+        async def waited(delay):
+            await asyncio.sleep(delay)
+            started = time.monotonic()
+            with pytest.raises(DeadlineExceeded):
+                await client.score([("p", "1")])
+            return time.monotonic() - started
+
+        return await asyncio.gather(*map(waited, (0, 0.1, 0.3)))
+
+    fake.intercept = fake.hold
+    assert min(asyncio.run(score())) >= 0.5

@@ -113,6 +113,12 @@ def test_a_silent_attempt_is_given_up_and_the_next_gets_longer(fake, short_pause
     assert [request.headers["x-timeout-seconds"] for request in fake.scored[:2]] == ["0.300", "0.600"]
 
 
+def test_so_does_the_attempt_after_one_that_the_server_gave_up(fake, short_pauses):
+    fake.script = [refusal(504, "deadline_exceeded")]
+    RewardClient(fake.url).score(PAIRS)
+    assert [request.headers["x-timeout-seconds"] for request in fake.scored] == ["600.000", "1200.000"]
+
+
 def test_a_restart_in_mid_call_loses_nothing(fake, short_pauses, caplog):
     fake.intercept = lambda request: len(fake.scored) > 5 and fake.hold(request)
     future = RewardClient(fake.url, batch_size=10, startup_timeout=0).submit(numbered(200, 40))

@@ -35,7 +35,7 @@ class Received:
 def refusal(status, code, items=(), headers=None):
     items = [{"index": index, "code": code, "message": f"is {code}"} for index in items]
     message = f"item {items[0]['index']}: is {code}" if items else code
-    error = {"code": code, "message": message, "retryable": status == 503, "items": items}
+    error = {"code": code, "message": message, "retryable": status in (503, 504), "items": items}
     return status, {"error": error}, headers or {}
 
 
