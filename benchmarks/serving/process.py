@@ -39,7 +39,8 @@ class ServerProcess:
             self._process = subprocess.Popen(
                 command, env={**os.environ, **environment}, stdout=output, stderr=subprocess.STDOUT
             )
-        self._root = psutil.Process(self._process.pid)
+        self.pid = self._process.pid
+        self._root = psutil.Process(self.pid)
         self._family = {self._root}
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -67,6 +68,12 @@ class ServerProcess:
             self._tell_all(psutil.Process.resume)
             self._suspended = False
             time.sleep(SETTLE_SECONDS)
+
+    def kill(self) -> None:
+        """Sends SIGKILL to the server and all its descendants, as if their machine had gone."""
+        self._sample()
+        self._tell_all(psutil.Process.kill)
+        self.stop()
 
     def stop(self) -> None:
         try:
