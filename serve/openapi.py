@@ -36,8 +36,8 @@ def documented(body: type[BaseModel], reply: type[BaseModel], examples: Examples
         "examples": {title: {"value": example} for title, example in examples.items()},
     }
     options = [
-        {"name": name, "in": "query", "description": option.description, "schema": {"type": "string"}}
-        for name, option in RequestOptions.model_fields.items()
+        {"name": name, "in": "query", "description": option["description"], "schema": _in_a_url(option)}
+        for name, option in RequestOptions.model_json_schema()["properties"].items()
     ]
     return {
         "response_model": reply,
@@ -47,6 +47,12 @@ def documented(body: type[BaseModel], reply: type[BaseModel], examples: Examples
             "parameters": options,
         },
     }
+
+
+def _in_a_url(option: dict[str, Any]) -> dict[str, Any]:
+    """An option that is an object, or has several types, is written there as text."""
+    types = [each for each in option["anyOf"] if each["type"] != "null"]
+    return types[0] if len(types) == 1 and types[0]["type"] != "object" else {"type": "string"}
 
 
 def describe_key(app: FastAPI) -> None:

@@ -1,0 +1,331 @@
+"""What a server does with more than it can take: python -m benchmarks.overload [--smoke]"""
+
+import asyncio
+import itertools
+import json
+import random
+import re
+import statistics
+import threading
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from benchmarks.rig import MIB, Rig, parser_for, resident_mib, save, serving, small_model
+from benchmarks.serving.checkpoints import prepare
+from benchmarks.serving.workloads import WORDS
+from rewardserve.models.cache_folder import cache_folder
+
+Figures = dict[str, Any]
+
+TIMES_CAPACITY = 10
+OVERSIZED_MIB = 512
+_words = random.Random(0)
+
+
+def text(words: int) -> str:
+    return " ".join(_words.choices(WORDS.split(), k=words))
+
+
+def pairs(count: int, words: int) -> list[dict[str, str]]:
+    """Fresh text each time, so that no cache helps. Sixteen responses share a prompt."""
+    prompts = [text(25) for _ in range(0, count, 16)]
+    return [{"prompt": prompts[at // 16], "response": text(words)} for at in range(count)]
+
+
+def usual_request() -> dict[str, Any]:
+    return {"pairs": pairs(16, 200)}
+
+
+@dataclass
+class Watch:
+    """What another thread saw meanwhile."""
+
+    health_seconds: list[float] = field(default_factory=list)
+    replica_mib: list[float] = field(default_factory=list)
+    proxy_mib: list[float] = field(default_factory=list)
+
+    def figures(self) -> Figures:
+        slowest = {"slowest_health_seconds": max(self.health_seconds)} if self.health_seconds else {}
+        return {
+            **slowest,
+            "replica_added_mib": max(self.replica_mib) - self.replica_mib[0],
+            "proxy_added_mib": max(self.proxy_mib) - self.proxy_mib[0],
+        }
+
+
+@contextmanager
+def watching(rig: Rig, with_health: bool = True) -> Iterator[Watch]:
+    watch, done, replicas, proxies = (
+        Watch(),
+        threading.Event(),
+        rig.processes("replica"),
+        rig.processes("proxy"),
+    )
+
+    def sample() -> None:
+        watch.replica_mib.append(sum(map(resident_mib, replicas)))
+        watch.proxy_mib.append(sum(map(resident_mib, proxies)))
+
+    def probe() -> None:
+        started = time.perf_counter()
+        try:
+            http.get("/health").raise_for_status()
+            watch.health_seconds.append(time.perf_counter() - started)
+        except httpx.HTTPError:
+            watch.health_seconds.append(float("inf"))
+
+    def repeat(action: Callable[[], None], seconds: float) -> None:
+        action()
+        while not done.wait(seconds):
+            action()
+
+    sample()
+    jobs = [(sample, 0.05), (probe, 0.25)] if with_health else [(sample, 0.05)]
+    threads = [threading.Thread(target=repeat, args=job) for job in jobs]
+    with httpx.Client(base_url=rig.url, timeout=60, trust_env=False) as http:
+        try:
+            for thread in threads:
+                thread.start()
+            yield watch
+        finally:
+            done.set()
+            for thread in threads:
+                thread.join()
+
+
+@dataclass
+class Traffic:
+    http: httpx.AsyncClient
+    answers: list[tuple[float, int]] = field(default_factory=list)
+    """The time and the tokens of each."""
+    refusal_seconds: list[float] = field(default_factory=list)
+    outcomes: Counter[str] = field(default_factory=Counter)
+
+    async def call(self) -> None:
+        body, started = usual_request(), time.perf_counter()
+        try:
+            reply = await self.http.post("/score", json=body)
+        except httpx.TransportError as error:
+            self.outcomes[type(error).__name__] += 1
+            return
+        self.outcomes[f"{reply.status_code}{' with Retry-After' * ('retry-after' in reply.headers)}"] += 1
+        if reply.status_code == 200:
+            self.answers.append((time.perf_counter(), reply.json()["usage"]["tokens"]))
+        elif reply.status_code == 503:
+            self.refusal_seconds.append(time.perf_counter() - started)
+
+    def tokens_per_second(self) -> float:
+        """Only whole answers count, from the first to the last."""
+        (first, _), *rest = self.answers
+        return sum(tokens for _, tokens in rest) / (rest[-1][0] - first)
+
+    async def go_on_for(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        while len(self.answers) < 3 and self.outcomes.keys() <= {"200", "503 with Retry-After"}:
+            await asyncio.sleep(0.1)
+
+
+async def abandon(tasks: Iterable["asyncio.Task[Any]"], http: httpx.AsyncClient) -> float:
+    """Disconnects, and gives the seconds until a usual request has been answered."""
+    started = time.perf_counter()
+    for task in tasks:
+        task.cancel()
+    while (await http.post("/score", json=usual_request())).status_code == 503:
+        await asyncio.sleep(0.1)
+    return time.perf_counter() - started
+
+
+async def at_capacity(http: httpx.AsyncClient, seconds: float) -> Traffic:
+    async def caller() -> None:
+        while True:
+            await traffic.call()
+
+    traffic = Traffic(http)
+    callers = [asyncio.create_task(caller()) for _ in range(2)]
+    await traffic.go_on_for(seconds)
+    await abandon(callers, http)
+    return traffic
+
+
+async def flood(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Figures:
+    """Arrivals at ten times the peak rate, whatever the answers, between two runs at that peak."""
+
+    async def arrivals() -> None:
+        started = time.perf_counter()
+        for number in itertools.count():
+            await asyncio.sleep(started + number / rate - time.perf_counter())
+            calls.append(asyncio.create_task(traffic.call()))
+
+    before, traffic = await at_capacity(http, seconds / 2), Traffic(http)
+    rate = TIMES_CAPACITY * before.tokens_per_second() / before.answers[0][1]
+    calls = [asyncio.create_task(arrivals())]
+    with watching(rig) as watch:
+        await traffic.go_on_for(seconds)
+    recovery = await abandon(calls, http)
+    peaks = [before.tokens_per_second(), (await at_capacity(http, seconds / 2)).tokens_per_second()]
+    late = watch.replica_mib[len(watch.replica_mib) // 2 :]
+    return {
+        "peak_tokens_per_second": peaks,
+        "requests_a_second_sent": rate,
+        "share_of_peak": traffic.tokens_per_second() / statistics.fmean(peaks),
+        "outcomes": dict(traffic.outcomes),
+        "median_refusal_seconds": statistics.median(traffic.refusal_seconds or [float("nan")]),
+        "usual_request_seconds_after_callers_left": recovery,
+        "replica_mib": watch.replica_mib[0],
+        "replica_added_mib_in_second_half": max(late) - late[0],
+        **watch.figures(),
+    }
+
+
+async def small_beside_huge(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Figures:
+    async def one_pair() -> tuple[float, float]:
+        started = time.perf_counter()
+        reply = (await http.post("/score", json=pairs(1, 20)[0])).raise_for_status()
+        return time.perf_counter() - started, stage_seconds(reply, "queue")
+
+    alone = statistics.median([(await one_pair())[0] for _ in range(5)])
+    usual = (await http.post("/score", json=usual_request())).raise_for_status()
+    budget = (await http.get("/models")).json()["models"][0]["engine"]["max_batch_tokens"]
+    pass_seconds = stage_seconds(usual, "inference") * budget / usual.json()["usage"]["computed_tokens"]
+    huge, beside = asyncio.create_task(http.post("/score", json={"pairs": pairs(10_000, 20)})), []
+    end = time.perf_counter() + seconds / 2
+    with watching(rig) as watch:
+        # Until a call has had to wait, the huge request is still being checked.
+        while not huge.done() and (time.perf_counter() < end or max(w for _, w in beside) < pass_seconds / 4):
+            beside.append(await one_pair())
+            await asyncio.sleep(_words.random() * pass_seconds)
+    if huge.done():
+        huge.result().raise_for_status()
+    await abandon([huge], http)
+    return {
+        "seconds_alone": alone,
+        "calls": len(beside),
+        "slowest_seconds": max(total for total, _ in beside),
+        "seconds_a_full_pass": pass_seconds,
+        "longest_wait_in_passes": max(wait for _, wait in beside) / pass_seconds,
+        **watch.figures(),
+    }
+
+
+def stage_seconds(reply: httpx.Response, stage: str) -> float:
+    return float(re.findall(rf"{stage};dur=([\d.]+)", reply.headers["server-timing"])[0]) / 1000
+
+
+async def timed(rig: Rig, http: httpx.AsyncClient, path: str, body: object, at_once: int = 1) -> Figures:
+    content = json.dumps(body, separators=(",", ":")).encode()
+
+    async def in_chunks() -> AsyncIterator[bytes]:
+        for start in range(0, len(content), MIB):
+            yield content[start : start + MIB]
+
+    with watching(rig) as watch:
+        started = time.perf_counter()
+        replies = await asyncio.gather(*(http.post(path, content=in_chunks()) for _ in range(at_once)))
+        seconds = time.perf_counter() - started
+    return {
+        "statuses": dict(Counter(reply.status_code for reply in replies)),
+        "seconds": seconds,
+        "body_mib": len(content) / MIB,
+        "reply_mib": len(replies[0].content) / MIB,
+        **watch.figures(),
+    }
+
+
+async def tenfold(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Figures:
+    """`/render` does all that the server does, but for the model, so it shows the server's own growth."""
+    scale = min(1.0, seconds / 40)
+    cases = {
+        "score, pairs": ("/score", 16, lambda count: pairs(count, round(200 * scale))),
+        "render, pairs": ("/render", round(1000 * scale), lambda count: pairs(count, 200)),
+        "render, tokens a pair": ("/render", 400, lambda words: pairs(round(64 * scale), words)),
+    }
+    return {
+        f"{name}: {size}": await timed(rig, http, path, {"pairs": make(size)})
+        for name, (path, usual, make) in cases.items()
+        for size in (usual, 10 * usual)
+    }
+
+
+async def large_bodies(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Figures:
+    """The bulk is `metadata`, which is parsed but not scored."""
+    (pair,) = pairs(1, 20)
+    full = {**pair, "metadata": ['a "line" of text\n' * 200] * 16_000}
+    return {
+        "text": await timed(rig, http, "/score", full),
+        "4 million values": await timed(rig, http, "/score", {**pair, "metadata": [[0]] * 2_000_000}),
+        "12 at once": await timed(rig, http, "/score", full, at_once=12),
+    }
+
+
+async def proxy_buffer(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Figures:
+    """Ray's proxy holds a body until a replica takes it, so the worst case is a replica that takes none."""
+
+    async def send(headers: dict[str, str], patience: float) -> int | None:
+        async def oversized() -> AsyncIterator[bytes]:
+            for _ in range(OVERSIZED_MIB):
+                yield b" " * MIB
+
+        with suppress(httpx.TimeoutException):
+            return (
+                await http.post("/score", content=oversized(), headers=headers, timeout=patience)
+            ).status_code
+        return None
+
+    figures: Figures = {}
+    for name, headers in (("declared", {"content-length": str(OVERSIZED_MIB * MIB)}), ("chunked", {})):
+        with watching(rig) as watch:
+            status = await send(headers, 60)
+        figures[name] = {"status": status, **watch.figures()}
+        replicas = rig.processes("replica")
+        try:
+            for replica in replicas:
+                replica.suspend()
+            with watching(rig, with_health=False) as watch:
+                await send(headers, 1)
+        finally:
+            for replica in replicas:
+                replica.resume()
+        figures[f"{name}, replica stalled"] = watch.figures()
+    return figures
+
+
+# The parts that measure memory go from the least to the most, since a process reuses what it has freed.
+PARTS = {each.__name__: each for each in (flood, small_beside_huge, tenfold, proxy_buffer, large_bodies)}
+
+
+def rounded(figures: Figures) -> Any:
+    return json.loads(json.dumps(figures), parse_float=lambda number: float(f"{float(number):.4g}"))
+
+
+def main() -> None:
+    parser = parser_for(__doc__, "overload.json")
+    parser.add_argument("--smoke", action="store_true", help="a short run on a small model")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    arguments = parser.parse_args()
+    seconds, flags = (8, ["--cpus-per-replica", "1"]) if arguments.smoke else (50, [])
+    real = None if arguments.smoke else prepare("smollm2", cache_folder() / "benchmarks")
+
+    async def measure(rig: Rig) -> None:
+        results: Figures = {}
+        async with rig.client() as http:
+            (await http.post("/score", json=usual_request())).raise_for_status()
+            for name in arguments.parts:
+                results[name] = rounded(await PARTS[name](rig, http, seconds))
+                print(name, json.dumps(results[name], indent=1), flush=True)
+                save(results, arguments.output)
+
+    with (
+        nullcontext(real) if real else small_model(512) as model,
+        serving(model, [*flags, *arguments.server_flags]) as rig,
+    ):
+        asyncio.run(measure(rig))
+
+
+if __name__ == "__main__":
+    main()
