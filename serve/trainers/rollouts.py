@@ -1,5 +1,7 @@
 """From a trainer's rollouts to their scores."""
 
+import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,11 +18,15 @@ from rewardserve.serve.bodies import go_through_body
 from rewardserve.serve.errors import HTTPError
 from rewardserve.serve.scoring import check_count, chosen_model, score_pairs, scoring_options
 
+logger = logging.getLogger(__name__)
+
 Rollout = Mapping[str, Any]
 Read = Callable[[Rollout, PolicyReader | None], dict[str, Any]]
 """Gives the fields of a pair that hold its text. Raises ItemError."""
 
 _PASSED_ON = ("id", "group", "task", "finished")
+_WARN_EVERY_SECONDS = 600
+_warned_at: dict[str, float] = {}
 
 
 class TrainerRequest(RequestOptions):
@@ -42,7 +48,13 @@ async def score_rollouts(
     check_count(request, len(rollouts))
     policy = request.app.state.service.policy
     pairs = await go_through_body(request, lambda: [_pair(each, read, policy) for each in rollouts])
-    return await score_pairs(request, body, pairs, patience)
+    result = await score_pairs(request, body, pairs, patience)
+    # These trainers read only the number, so the log is the one place where a person may learn of this.
+    if policy is None:
+        _warn("as_text", "with no policy_tokenizer, rollouts are scored in the policy's template")
+    for error in filter(None, (details.get("error") for details in result.details)):
+        _warn(error["code"], f"a rollout got the on_error reward, for {error['code']}")
+    return result
 
 
 def as_score_reply(result: Scores) -> dict[str, Any]:
@@ -76,3 +88,10 @@ def _pair(rollout: object, read: Read, policy: PolicyReader | None) -> dict[str,
         refused = Refused(known)
         refused.error = error
         return refused
+
+
+def _warn(cause: str, message: str) -> None:
+    now = time.monotonic()
+    if cause not in _warned_at or now - _warned_at[cause] > _WARN_EVERY_SECONDS:
+        _warned_at[cause] = now
+        logger.warning(message)

@@ -1,10 +1,14 @@
 """The requests have the shapes that OpenRLHF 0.11.2 and slime at commit 624b824 send."""
 
+import asyncio
+from contextlib import AsyncExitStack
+
 import pytest
 
 from rewardserve.models import LoadError, load
+from rewardserve.serve.trainers import rollouts
 from tests.support.checkpoints import reference_scores
-from tests.support.server import app_client, metric
+from tests.support.server import app_client, async_client, metric
 from tests.support.tokenizers import chat_tokenizer
 
 QUESTION = "why is the sky blue"
@@ -159,3 +163,35 @@ def test_a_policy_tokenizer_that_cannot_be_used_stops_the_start(model, tmp_path)
     plain = app_client(model, policy_tokenizer=str(tmp_path), policy_prompts="plain")
     expected = model.score([(QUESTION, "ok")]).scores[0]
     assert openrlhf(plain, "ok<|im_end|>", prompt=QUESTION) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_log_says_once_what_the_trainer_cannot_see(reading, http, caplog, monkeypatch):
+    monkeypatch.setattr(rollouts, "_warned_at", {})
+    for _ in range(2):
+        slime(reading, "ok", "on_error=0", prompt="no template")
+        slime(http, "ok", prompt="why")
+    assert caplog.text.count("on_error reward, for unreadable_rollout") == 1
+    assert caplog.text.count("no policy_tokenizer") == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [("/get_reward", {"query": ["why"]}), ("/slime/reward", {"prompt": "why", "response": "ok"})],
+)
+def test_a_trainer_waits_for_room_where_others_are_refused(model, path, body):
+    started = app_client(model, max_queued_tokens=1000)
+    service = started.app.state.service
+
+    async def crowd():
+        async with async_client(started) as http:
+            async with AsyncExitStack() as others:
+                while (await http.post("/score", json={"text": "why"})).status_code != 503:
+                    await others.enter_async_context(service.admission.admit(50))
+                full = service.queued_tokens
+                waiting = asyncio.create_task(http.post(path, json=body))
+                while service.queued_tokens == full and not waiting.done():
+                    await asyncio.sleep(0.01)
+                assert not waiting.done()
+            return await waiting
+
+    assert asyncio.run(asyncio.wait_for(crowd(), 60)).status_code == 200

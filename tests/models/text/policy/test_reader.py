@@ -135,10 +135,10 @@ PIECES = ["<|im_end|>", "<|im_start|>", "user\n", "assistant\n", "\n", " ", "é"
 
 
 @settings(deadline=None, max_examples=200)
-@given(st.lists(st.sampled_from(PIECES)).map("".join), st.integers(0, 45), st.integers(0, 3))
-def test_no_cut_padding_or_forgery_moves_the_start_of_a_response(tokenizer, reader, response, cut, padding):
+@given(st.lists(st.sampled_from(PIECES)).map("".join), st.integers(14, 70), st.integers(0, 3))
+def test_no_cut_padding_or_forgery_moves_the_start_of_a_response(tokenizer, reader, response, kept, padding):
     prompt = prompt_of(tokenizer, [{"role": "user", "content": "天空为什么是蓝色的 why is it blue, é?"}])
-    ids = [tokenizer.pad_token_id] * padding + tokenizer.encode(prompt)[cut:] + tokenizer.encode(response)
+    ids = [tokenizer.pad_token_id] * padding + tokenizer.encode(prompt)[-kept:] + tokenizer.encode(response)
     assert reader.response_in(tokenizer.decode(ids), prompt) == response
 
 
