@@ -57,7 +57,7 @@ groups:
           summary: The service has stopped answering scrapes.
       - alert: RewardServeErrors
         expr: |
-            sum by (namespace, job, model) (rate(rewardserve_requests_total{model!="", status=~"5..", status!="503"}[5m]))
+          sum by (namespace, job, model) (rate(rewardserve_requests_total{model!="", status=~"5..", status!="503"}[5m]))
           / sum by (namespace, job, model) (rate(rewardserve_requests_total{model!=""}[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
@@ -65,7 +65,7 @@ groups:
           summary: Over 1% of the requests to {{ $labels.model }} fail in the server or pass their deadline.
       - alert: RewardServeFailedItems
         expr: |
-            sum by (namespace, job, model) (rate(rewardserve_item_errors_total[10m]))
+          sum by (namespace, job, model) (rate(rewardserve_item_errors_total[10m]))
           / sum by (namespace, job, model) (rate(rewardserve_items_total[10m])) > 0.05
         for: 10m
         labels: {severity: warning}
@@ -82,7 +82,7 @@ groups:
           summary: Over 5% of the requests to {{ $labels.model }} take more than 30 seconds.
       - alert: RewardServeSaturated
         expr: |
-            max by (namespace, job) (avg_over_time(rewardserve_backlog_tokens[5m]))
+          max by (namespace, job) (avg_over_time(rewardserve_backlog_tokens[5m]))
           / max by (namespace, job) (rewardserve_max_queued_tokens) > 0.5
         for: 15m
         labels: {severity: warning}
