@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from rewardserve.serve.errors import HTTPError
 from rewardserve.serve.gateway import Gateway
 from rewardserve.serve.openapi import ABOUT_THE_PAGE, complete_description, describe_key
-from rewardserve.serve.routes import openrlhf, runs, scoring, slime, status
+from rewardserve.serve.routes import openrlhf, playground, runs, scoring, slime, status
 from rewardserve.serve.service import Service
 
 
@@ -31,6 +31,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(slime.router)
     app.include_router(runs.router)
     app.include_router(status.router)
+    app.include_router(playground.router)
     app.add_middleware(Gateway, metrics=service.metrics, settings=service.settings)
     complete_description(app, service.default, any_model=next(iter(service.models)))
     if service.settings.api_key is not None:

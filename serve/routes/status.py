@@ -1,7 +1,6 @@
 """The routes that describe the server."""
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from rewardserve.clients.schemas import ModelsReply
@@ -46,8 +45,3 @@ async def metrics(request: Request) -> Response:
     except Unreachable as error:
         raise HTTPError(503, "collector_unavailable", "the collector is restarting; try again") from error
     return Response(exposition, media_type=CONTENT_TYPE_LATEST)
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> Response:
-    return RedirectResponse("docs")

@@ -79,7 +79,7 @@ def test_the_right_key_is_accepted(model):
 @pytest.mark.parametrize("several", [False, True])
 def test_every_example_in_the_docs_runs(other_model, model, several):
     http = app_client(other_model, model) if several else app_client(other_model)
-    assert "swagger" in http.get("/").text
+    assert "swagger" in http.get("/docs").text
     description = http.get("/openapi.json").json()
     for path, reply_type in {
         "/score": schemas.ScoreReply,

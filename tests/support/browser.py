@@ -1,0 +1,84 @@
+"""Headless Chromium, kept off the network, and the playground as its user sees it."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import pytest
+from selenium import webdriver
+from selenium.common.exceptions import StaleElementReferenceException
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+FLAGS = (
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-dev-shm-usage",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+)
+
+
+@contextmanager
+def chromium(profile):
+    browser, driver = (
+        shutil.which("chromium") or shutil.which("chromium-browser"),
+        shutil.which("chromedriver"),
+    )
+    if not (browser and driver):
+        pytest.skip("needs chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = browser
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    for flag in (*FLAGS, *as_root, f"--user-data-dir={profile}"):
+        options.add_argument(flag)
+    quiet = {"SE_OFFLINE": "true", "SE_AVOID_STATS": "true", "no_proxy": "localhost,127.0.0.1"}
+    with patch.dict(os.environ, quiet), webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+class Page:
+    def __init__(self, browser, url, width=1280, scheme="light"):
+        self.browser = browser
+        screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        colours = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", colours)
+        browser.get(url)
+
+    def all(self, selector):
+        return [each for each in self.browser.find_elements(By.CSS_SELECTOR, selector) if each.is_displayed()]
+
+    def until(self, condition):
+        return WebDriverWait(self.browser, 90, 0.1, [StaleElementReferenceException]).until(
+            lambda _: condition()
+        )
+
+    def one(self, selector):
+        return self.until(lambda: self.all(selector))[0]
+
+    def texts(self, selector):
+        return self.until(lambda: [each.get_property("textContent") for each in self.all(selector)])
+
+    def choose(self, selector, value):
+        Select(self.one(selector)).select_by_value(value)
+
+    def fill(self, selector, *texts):
+        """Unlike typing through the driver, this takes any character."""
+        self.one(selector)
+        for field, text in zip(self.all(selector), texts, strict=True):
+            self.browser.execute_script("arguments[0].value = arguments[1]", field, text)
+
+    def press(self, keys):
+        self.browser.switch_to.active_element.send_keys(keys)
+
+    def send(self):
+        self.one("#send").click()
+        self.one("#results:not([aria-busy])")
