@@ -1,5 +1,6 @@
 """One number for a whole response, from a trained head."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, cast, get_args
@@ -12,7 +13,7 @@ from rewardserve.models.checkpoints.layouts.base import HeadLayout, Layout
 from rewardserve.models.engine.reads import Read
 from rewardserve.models.errors import ItemError, LoadError
 from rewardserve.models.kinds.backbone_kind import BackboneKind, input_details
-from rewardserve.models.kinds.base import Reward, sigmoid
+from rewardserve.models.kinds.base import Own, Reward, sigmoid
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
 from rewardserve.models.resources import Resources
@@ -41,24 +42,14 @@ class ScalarPlan:
     read: Read
 
 
-class Scalar(BackboneKind[ScalarSettings, ScalarPlan]):
-    name = "scalar"
-    Settings = ScalarSettings
+class HeadKind(BackboneKind[Own, ScalarPlan]):
+    """Reads the checkpoint's head once for each pair."""
 
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
         layout = cast(HeadLayout, self.layout)
-        self._output = _output_index(layout, self.own.label)
         self._head = layout.load_head(self.backbone.output_device)
         self._read_position = layout.read_position
-
-    @classmethod
-    def check(cls, layout: Layout, own: ScalarSettings) -> None:
-        if not isinstance(layout, HeadLayout):
-            raise LoadError(f"{layout.checkpoint} has no trained reward head, which a scalar model needs")
-        _output_index(layout, own.label)
-        if own.activation == "softmax" and len(layout.labels) == 1:
-            raise LoadError(f"{layout.checkpoint} has one output, whose softmax is always 1; try sigmoid")
 
     def plan(self, pair: Pair, options: Options) -> ScalarPlan:
         encoded = self.encode(pair, options)
@@ -80,6 +71,26 @@ class Scalar(BackboneKind[ScalarSettings, ScalarPlan]):
 
     def render(self, plan: ScalarPlan) -> RenderedInput:
         return RenderedInput(plan.encoded.text, plan.read.token_ids.tolist(), input_details(plan.encoded))
+
+    @abstractmethod
+    def _reward(self, logits: NDArray[np.float32], encoded: Encoded) -> Reward: ...
+
+
+class Scalar(HeadKind[ScalarSettings]):
+    name = "scalar"
+    Settings = ScalarSettings
+
+    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
+        super().__init__(settings, resources)
+        self._output = _output_index(cast(HeadLayout, self.layout), self.own.label)
+
+    @classmethod
+    def check(cls, layout: Layout, own: ScalarSettings) -> None:
+        if not isinstance(layout, HeadLayout):
+            raise LoadError(f"{layout.checkpoint} has no trained reward head, which a scalar model needs")
+        _output_index(layout, own.label)
+        if own.activation == "softmax" and len(layout.labels) == 1:
+            raise LoadError(f"{layout.checkpoint} has one output, whose softmax is always 1; try sigmoid")
 
     def _reward(self, logits: NDArray[np.float32], encoded: Encoded) -> Reward:
         raw, details = float(logits[self._output]), input_details(encoded)

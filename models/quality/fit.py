@@ -1,103 +1,96 @@
-"""Fits a Bradley-Terry head on a frozen chat model: `python -m rewardserve.models.quality.fit --help`.
+"""Fits Bradley-Terry heads on a frozen backbone, and records how in the head's card."""
 
-The demo's head was made with this. Its card, in the file's metadata, records the data and the settings.
-"""
-
-import argparse
-import json
-import logging
-import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.fitted_head import FittedHead
-from rewardserve.models.checkpoints.layouts.base import Layout
-from rewardserve.models.engine.settings import EngineSettings
-from rewardserve.models.errors import LoadError, RewardError
-from rewardserve.models.quality.bradley_terry import fit_reward
-from rewardserve.models.quality.features import Features
-from rewardserve.models.quality.preferences import PreferenceRow, accuracy, longer_wins, read_preferences
+from rewardserve.models.quality.bradley_terry import FOLDS, fit_reward, margins_of
+from rewardserve.models.quality.preferences import REWARD, Preferences, accuracy
+from rewardserve.models.quality.rows import Example
+from rewardserve.models.quality.tables import DataError
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    arguments = _parser().parse_args(argv)
-    try:
-        head = _fit(arguments)
-    except RewardError as error:
-        sys.exit(f"error: {error}")
-    head.write(arguments.output)
-    print(json.dumps(head.card, indent=2))
+@dataclass(frozen=True)
+class FitJob:
+    """Refuses, when it is made, all that the data alone shows to be wrong."""
+
+    data: Preferences
+    test: Preferences | None = None
+    ensemble: int = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        names = ", ".join(self.data.pairs)
+        if self.ensemble and len(self.data.pairs) > 1:
+            raise DataError(f"an ensemble is fitted for one objective, and the data has {names}")
+        for name, pairs in self.data.pairs.items():
+            if (count := len({self.data.prompts[better] for better, _ in pairs})) < FOLDS:
+                raise DataError(f"fitting needs pairs for at least {FOLDS} prompts, and {name} has {count}")
+        if self.test is None:
+            return
+        if leaked := set(self.data.prompts) & set(self.test.prompts):
+            raise DataError(f"{len(leaked)} prompt(s) of the test data are also in the training data")
+        if {name for name, pairs in self.test.pairs.items() if pairs} != self.data.pairs.keys():
+            raise DataError(f"the test data must have pairs for the same objectives: {names}")
+
+    def run(self, states_of: Callable[[Sequence[Example]], Tensor]) -> FittedHead:
+        """The card has `training`, and `evaluation` if there is test data."""
+        count = len(self.data.responses)
+        states = states_of(self.data.responses + (self.test.responses if self.test else []))
+        weights, training, evaluation = [], {}, {}
+        for name in self.data.pairs:
+            weight, training[name] = self._fit(name, states[:count])
+            weights.append(weight)
+            if self.test:
+                evaluation[name] = _evaluate(states[count:] @ weight.mean(0), self.test, name)
+        used = {"rows": self.data.rows, "responses": count, "unused_responses": self.data.unused}
+        made = {"subsets": sorted(set(self.data.subsets)), "seed": self.seed}
+        card = {**self._outputs(), "training": {**used, **_summarised(training), **made}}
+        return FittedHead(
+            torch.cat(weights), card | ({"evaluation": _summarised(evaluation)} if self.test else {})
+        )
+
+    def _fit(self, name: str, states: Tensor) -> tuple[Tensor, dict[str, Any]]:
+        pairs = self.data.pairs[name]
+        prompts = [self.data.prompts[better] for better, _ in pairs]
+        fit = fit_reward(states, torch.tensor(pairs), prompts, self.seed, self.ensemble)
+        return fit.weight, {
+            "pairs": len(pairs),
+            "prompts": len(set(prompts)),
+            "penalty": fit.penalty,
+            "held_out_accuracy": fit.held_out_accuracy,
+            "longer_wins": accuracy(self.data.length_margins(pairs)),
+        }
+
+    def _outputs(self) -> dict[str, Any]:
+        if self.ensemble:
+            return {"heads": "bootstrap", "labels": [f"head_{number}" for number in range(self.ensemble)]}
+        if len(self.data.pairs) > 1:
+            return {"heads": "objectives", "labels": list(self.data.pairs)}
+        return {"heads": "single", "labels": [REWARD]}
 
 
-def _fit(arguments: argparse.Namespace) -> FittedHead:
-    if not arguments.output.parent.is_dir():
-        raise LoadError(f"there is no folder {arguments.output.parent} to write the head in")
-    rows = read_preferences(arguments.file, arguments.subset)
-    tests = read_preferences(arguments.test) if arguments.test else []
-    if leaked := {row.prompt for row in rows} & {row.prompt for row in tests}:
-        raise LoadError(f"{len(leaked)} prompts of {arguments.test} are also in the training data")
-    base = Checkpoint(arguments.base, arguments.revision)
-    features = Features(Layout(base), EngineSettings(dtype=arguments.dtype), arguments.cache)
-    fit = fit_reward(*_states(features, rows), [row.prompt for row in rows])
-    training = {
-        "pairs": len(rows),
-        "prompts": len({row.prompt for row in rows}),
-        "subsets": sorted({row.subset for row in rows}),
-        "dtype": features.engine.dtype,
-        "penalty": fit.penalty,
-        "held_out_accuracy": fit.held_out_accuracy,
-        "longer_wins": longer_wins(rows),
-        "credit": arguments.credit,
-    }
-    card: dict[str, Any] = {"base": base.path, "revision": base.revision, "training": training}
-    if tests:
-        card["evaluation"] = {**_evaluate(fit.weight, features, tests), "credit": arguments.test_credit}
-    return FittedHead(fit.weight[None], card)
+def _summarised(by_objective: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """One objective's figures stand alone."""
+    first, *others = by_objective.values()
+    return {"objectives": by_objective} if others else first
 
 
-def _states(features: Features, rows: Sequence[PreferenceRow]) -> tuple[Tensor, Tensor]:
-    states = features.of([(row.prompt, response) for row in rows for response in (row.chosen, row.rejected)])
-    return states[0::2], states[1::2]
-
-
-def _evaluate(weight: Tensor, features: Features, rows: Sequence[PreferenceRow]) -> dict[str, Any]:
-    chosen, rejected = _states(features, rows)
-    margins = ((chosen - rejected) @ weight).tolist()
+def _evaluate(rewards: Tensor, test: Preferences, name: str) -> dict[str, Any]:
+    pairs = test.pairs[name]
+    margins, lengths = margins_of(rewards, torch.tensor(pairs)).tolist(), test.length_margins(pairs)
+    subsets = [test.subsets[better] for better, _ in pairs]
 
     def measure(subset: str | None) -> dict[str, float]:
-        kept = [at for at, row in enumerate(rows) if subset in (None, row.subset)]
+        kept = [at for at, own in enumerate(subsets) if subset in (None, own)]
         return {
             "pairs": len(kept),
             "accuracy": accuracy([margins[at] for at in kept]),
-            "longer_wins": longer_wins([rows[at] for at in kept]),
+            "longer_wins": accuracy([lengths[at] for at in kept]),
         }
 
-    return {
-        **measure(None),
-        "subsets": {name: measure(name) for name in sorted({row.subset for row in rows})},
-    }
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description="Fit a Bradley-Terry head on a frozen chat model.")
-    parser.add_argument("base", help="a chat model: a hub name or a folder")
-    parser.add_argument("file", type=Path, help="JSON Lines with prompt, chosen and rejected")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="the head's .safetensors file")
-    parser.add_argument("--revision", help="of the base, on the hub")
-    parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--subset", action="append", default=[], help="use only these rows; may be repeated")
-    parser.add_argument("--credit", default="", help="who made the data, for the head's card")
-    parser.add_argument("--test", type=Path, help="preferences on other prompts, to measure the head on")
-    parser.add_argument("--test-credit", default="", help="who made the test data")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps the model's states between runs")
-    return parser
-
-
-if __name__ == "__main__":
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("rewardserve").setLevel(logging.INFO)
-    main()
+    return {**measure(None), "subsets": {subset: measure(subset) for subset in sorted(set(subsets))}}

@@ -1,33 +1,97 @@
-"""Files of preferences: JSON Lines with `prompt`, `chosen` and `rejected`, and perhaps `subset`."""
+"""Which responses were preferred to which, from pairs, rankings or graded ratings."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import permutations
+from typing import Any
 
-from rewardserve.models.errors import LoadError
+from rewardserve.models.pairs import Pair
+from rewardserve.models.quality.rows import Example, examples_of
+from rewardserve.models.quality.tables import DataError, Record, as_number
+from rewardserve.models.transforms import response_characters
+
+REWARD = "reward"
+"""The name of the objective, where there is only one."""
+
+Grades = dict[str, list[float | None]]
+"""By objective, one for each response. Higher is better, and None is not graded."""
 
 
 @dataclass(frozen=True)
-class PreferenceRow:
-    prompt: str
-    chosen: str
-    rejected: str
-    subset: str = ""
+class Grading:
+    """Where rows that are not pairs say which responses are better."""
+
+    ratings: Sequence[str] = ()
+    """Columns in which higher is better."""
+    ranks: Sequence[str] = ()
+    """Columns in which lower is better."""
+    best_first: bool = False
 
 
-def read_preferences(file: Path, subsets: Collection[str] = ()) -> list[PreferenceRow]:
-    """All rows, or those of the subsets named."""
-    try:
-        with file.open("rb") as lines:
-            rows = [_row(line, f"{file}:{at}") for at, line in enumerate(lines, 1) if line.strip()]
-    except OSError as error:
-        raise LoadError(f"{file} cannot be read: {error.strerror}") from error
-    if absent := set(subsets) - {row.subset for row in rows}:
-        raise LoadError(f"{file} has no rows in the subset {', '.join(sorted(absent))}")
-    if not rows:
-        raise LoadError(f"{file} has no rows")
-    return [row for row in rows if not subsets or row.subset in subsets]
+@dataclass
+class Preferences:
+    responses: list[Example] = field(default_factory=list)
+    prompts: list[str] = field(default_factory=list)
+    subsets: list[str] = field(default_factory=list)
+    """These three line up."""
+    pairs: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    """By objective, the places of a better response and a worse one."""
+    rows: int = 0
+    unused: int = 0
+    """Responses that are in no pair, as they were not graded or tied with all their rivals."""
+
+    def length_margins(self, pairs: Iterable[tuple[int, int]]) -> list[int]:
+        lengths = [response_characters(Pair.parse(each.pair)) for each in self.responses]
+        return [lengths[better] - lengths[worse] for better, worse in pairs]
+
+
+@dataclass
+class _Contest:
+    responses: list[Example] = field(default_factory=list)
+    subsets: list[str] = field(default_factory=list)
+    grades: dict[str, dict[int, float]] = field(default_factory=dict)
+
+    def add(self, responses: Sequence[Example], subset: str, grades: Grades) -> None:
+        for name, values in grades.items():
+            given = {at: value for at, value in enumerate(values, len(self.responses)) if value is not None}
+            self.grades.setdefault(name, {}).update(given)
+        self.responses += responses
+        self.subsets += [subset] * len(responses)
+
+    def pairs(self, name: str) -> list[tuple[int, int]]:
+        grades = self.grades[name]
+        return [
+            (better, worse) for better, worse in permutations(grades, 2) if grades[better] > grades[worse]
+        ]
+
+
+def read_preferences(
+    records: Iterable[Record], grading: Grading, subsets: Collection[str] = ()
+) -> Preferences:
+    """Of all rows, or of the subsets named. Rows of one response each are rivals if they share a prompt."""
+    contests: dict[object, _Contest] = defaultdict(_Contest)
+    found, seen = Preferences(), set()
+    for record in records:
+        seen.add(subset := str(record.fields.get("subset", "")))
+        if subsets and subset not in subsets:
+            continue
+        responses = examples_of(record.fields, record.where)
+        if len({each.group for each in responses}) > 1:
+            raise DataError(f"{record.where}: its responses do not answer the same prompt")
+        key = (responses[0].group, str(record.fields.get("group"))) if len(responses) == 1 else found.rows
+        contests[key].add(responses, subset, _grades(record, responses, grading))
+        found.rows += 1
+    if absent := set(subsets) - seen:
+        raise DataError(
+            f"no row is in the subset {', '.join(sorted(absent))}; there are {', '.join(sorted(seen))}"
+        )
+    for contest in contests.values():
+        _enter(contest, found)
+    if not found.responses:
+        raise DataError(f"in {found.rows} row(s), no response is preferred to another for the same prompt")
+    return found
 
 
 def accuracy(margins: Sequence[float]) -> float:
@@ -35,19 +99,68 @@ def accuracy(margins: Sequence[float]) -> float:
     return sum(0.5 if margin == 0 else margin > 0 for margin in margins) / len(margins)
 
 
-def longer_wins(rows: Sequence[PreferenceRow]) -> float:
-    """The accuracy of always picking the response with more characters."""
-    return accuracy([len(row.chosen) - len(row.rejected) for row in rows])
+def _enter(contest: _Contest, found: Preferences) -> None:
+    pairs = {name: contest.pairs(name) for name in contest.grades}
+    used = sorted({at for own in pairs.values() for pair in own for at in pair})
+    places = {at: place for place, at in enumerate(used, len(found.responses))}
+    for name, own in pairs.items():
+        found.pairs.setdefault(name, []).extend((places[better], places[worse]) for better, worse in own)
+    found.responses += [contest.responses[at] for at in used]
+    found.subsets += [contest.subsets[at] for at in used]
+    found.prompts += [_prompt_key(contest.responses[0])] * len(used)
+    found.unused += len(contest.responses) - len(used)
 
 
-def _row(line: bytes, where: str) -> PreferenceRow:
-    try:
-        record = json.loads(line)
-    except ValueError as error:
-        raise LoadError(f"{where} is not JSON: {error}") from error
-    for key in ("prompt", "chosen", "rejected"):
-        if not isinstance(record, dict) or not isinstance(record.get(key), str):
-            raise LoadError(f"{where} needs a string as its {key}")
-    return PreferenceRow(
-        record["prompt"], record["chosen"], record["rejected"], str(record.get("subset", ""))
+def _prompt_key(example: Example) -> str:
+    prompt = example.pair.get("prompt")
+    return prompt if isinstance(prompt, str) else json.dumps(json.loads(example.group)[0])
+
+
+def _grades(record: Record, responses: Sequence[Example], grading: Grading) -> Grades:
+    signs = {**dict.fromkeys(grading.ratings, 1), **dict.fromkeys(grading.ranks, -1)}
+    if not signs and responses[0].field == "chosen":
+        return {REWARD: [float(each.field == "chosen") for each in responses]}
+    if grading.best_first and responses[0].field == "responses":
+        return {REWARD: [-float(place) for place in range(len(responses))]}
+    if not signs:
+        raise DataError(
+            f"{record.where} has no chosen and rejected, so say which responses are better: "
+            f"--ratings COLUMN, --ranks COLUMN, or for a list --best-first. "
+            f"Its columns are {', '.join(record.fields)}"
+        )
+    grades = {}
+    for column, sign in signs.items():
+        for name, values in _by_objective(record, column.strip().lower(), len(responses)).items():
+            if name in grades:
+                raise DataError(f"{record.where} has the objective {name} in two columns")
+            numbers = [_number(value, f"{record.where}: {name}") for value in values]
+            grades[name] = [None if number is None else sign * number for number in numbers]
+    return grades
+
+
+def _by_objective(record: Record, column: str, count: int) -> dict[str, list[Any]]:
+    """A column holds a grade for each response, or such lists by objective, or a list of objects."""
+    if column not in record.columns and column not in record.fields:
+        raise DataError(f"{record.where} has no column {column}; it has {', '.join(record.fields)}")
+    if (value := record.fields.get(column)) is None:
+        return {}
+    if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+        value = {name: [each.get(name) for each in value] for own in value for name in own}
+    named = (
+        {name: own for name, own in value.items() if own is not None}
+        if isinstance(value, dict)
+        else {column: value}
     )
+    listed = {name: own if isinstance(own, list) else [own] for name, own in named.items()}
+    for name, own in listed.items():
+        if len(own) != count:
+            raise DataError(f"{record.where}: {name} has {len(own)} grade(s) for {count} response(s)")
+    return listed
+
+
+def _number(value: object, what: str) -> float | None:
+    if value is None:
+        return None
+    if (number := as_number(value)) is None:
+        raise DataError(f"{what} must be a number, or empty, not {value!r:.60}")
+    return number

@@ -1,17 +1,23 @@
 """The pairs to score that a row of a file holds."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from rewardserve.models.errors import ItemError
+from rewardserve.models.images import Image
 from rewardserve.models.pairs import Pair
 from rewardserve.models.quality.tables import DataError, Record
+from rewardserve.models.quality.tables.conversations import is_chat
+from rewardserve.models.quality.tables.writing import to_json
 
 _RESPONSE_FORMS = (["response"], ["responses"], ["chosen", "rejected"])
 _FORMS_IN_WORDS = "prompt with response, responses, steps, or chosen and rejected; or messages"
 _SHARED_FIELDS = ("tools", "reference", "principle", "context", "task", "finished")
+_OWN_FIELDS = ("logprob", "reference_logprob")
+"""Read only in a row that has one response."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class Example:
     group: str
     """Equal for rival responses to one prompt, whether or not they stood in one row."""
     where: str
+    field: str = "response"
+    """That of its row which held the response: or `responses`, `chosen` or `rejected`."""
 
 
 def read_examples(records: Iterable[Record]) -> list[Example]:
@@ -32,6 +40,10 @@ def examples_of(row: Mapping[str, Any], where: str) -> list[Example]:
     shared = {name: given[name] for name in _SHARED_FIELDS if name in given}
     if not isinstance(shared.get("context", ""), str):  # Some data sets keep their conversations there.
         del shared["context"]
+    if "metadata" in given:
+        shared["metadata"] = json.loads(to_json(given["metadata"]))
+    if "responses" not in given and "chosen" not in given:
+        shared |= {name: given[name] for name in _OWN_FIELDS if name in given}
     if "steps" in given and not any(name in given for form in _RESPONSE_FORMS for name in form):
         return [
             _example(
@@ -43,7 +55,7 @@ def examples_of(row: Mapping[str, Any], where: str) -> list[Example]:
     if not responses:
         return [_example({"messages": given["messages"], **shared}, where)]
     return [
-        _example({**_pair(given, response, where), **shared}, f"{where}, {name}")
+        _example({**_pair(given, response, where), **shared}, f"{where}, {name}", name.partition("[")[0])
         for name, response in responses.items()
     ]
 
@@ -58,11 +70,21 @@ def _responses(row: dict[str, Any], where: str) -> dict[str, Any]:
             f"{where}: a row needs {_FORMS_IN_WORDS}. This one has {', '.join(row) or 'no fields'}. "
             "Other names can be mapped, as in --columns prompt=NAME,response=NAME"
         )
-    if names != ["responses"]:
-        return {name: row[name] for name in names}
-    if not isinstance(row["responses"], list) or not row["responses"]:
-        raise DataError(f"{where}: responses must be a list that is not empty")
-    return {f"responses[{index}]": response for index, response in enumerate(row["responses"])}
+    responses = {}
+    for name in names:
+        if not is_listed(row, name):
+            responses[name] = row[name]
+        elif isinstance(row[name], list) and row[name]:
+            responses |= {f"{name}[{index}]": response for index, response in enumerate(row[name])}
+        else:
+            raise DataError(f"{where}: {name} must be a list that is not empty")
+    return responses
+
+
+def is_listed(row: Mapping[str, Any], name: str) -> bool:
+    """Whether the field holds several responses. Some benchmarks list several chosen and rejected ones."""
+    value = row.get(name)
+    return name == "responses" or (name != "response" and isinstance(value, list) and not is_chat(value))
 
 
 def _pair(row: dict[str, Any], response: Any, where: str) -> dict[str, Any]:
@@ -79,9 +101,14 @@ def _is_whole_conversation(response: Any) -> bool:
     return isinstance(first, dict) and first.get("role") in ("system", "developer", "user")
 
 
-def _example(pair: dict[str, Any], where: str) -> Example:
+def _example(pair: dict[str, Any], where: str, field: str = "response") -> Example:
     try:
         parsed = Pair.parse(pair)
     except ItemError as error:
         raise DataError(f"{where}: {error}") from None
-    return Example(pair, json.dumps([parsed.prompt, parsed.tools], sort_keys=True), where)
+    group = json.dumps([parsed.prompt, parsed.tools], sort_keys=True, default=_image_digest)
+    return Example(pair, group, where, field)
+
+
+def _image_digest(image: Image) -> str:
+    return hashlib.sha256(image.file).hexdigest()

@@ -2,20 +2,24 @@
 
 import ast
 import json
+import math
 import re
-from typing import Any
+import unicodedata
+from decimal import Decimal
+from typing import Any, cast
 
 from rewardserve.models.quality.tables.conversations import is_chat
 from rewardserve.models.quality.tables.record import DataError
 
-FINGERPRINT_COLUMN = "reward_fingerprint"
-"""Every scored file has it. In a CSV file it also tells the reader that cells were guarded."""
+FINGERPRINT_ENDING = "_model_fingerprint"
+"""Of a column that every scored file has. In a CSV file it also tells the reader that cells were guarded."""
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[1-9][0-9]*,([0-9]{1,2}|[0-9]{4,}))")  # 1,234 could be either.
 _FORMULA = re.compile(r"'*[\t\r]|['\s]*[-=+@\uff0b\uff0d\uff1d\uff20]")
 _TURNS = ("prompt", "response", "chosen", "rejected")
 _LISTS = ("responses", "steps", "messages", "tools")
+_TOTALS = ("total", "totals", "grand total", "sum", "average")
 _TEXTS = ("id", "group", "subset", "reference", "principle", "task", "system", "input", "text", "context")
 
 
@@ -28,6 +32,18 @@ def unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
+def known_lists(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: fields[name] for name in (*_TURNS, *_LISTS) if isinstance(fields.get(name), list)}
+
+
+def as_number(value: object) -> float | None:
+    """A finite number, also one that is written as text; or None."""
+    if isinstance(value, str):
+        value = _decode("", unicodedata.normalize("NFKC", value), "")
+    finite = isinstance(value, int | float | Decimal) and abs(float(value)) < math.inf
+    return float(cast(float, value)) if finite else None
+
+
 class CellDecoder:
     """For the rows of one file."""
 
@@ -35,6 +51,10 @@ class CellDecoder:
         self._sides_are_lists: bool | None = None
 
     def decode(self, cells: dict[str, str], where: str) -> dict[str, Any]:
+        if cells.get("prompt", "").strip().lower() in _TOTALS and not any(
+            map(cells.get, _TURNS[1:] + _LISTS)
+        ):
+            raise DataError(f"{where} is a total, with no response; delete it")
         fields = {name: _decode(name, cell, where) for name, cell in cells.items()}
         return fields | self._listed_sides(cells, where)
 

@@ -67,7 +67,8 @@ class Columns:
                 )
             sources[field] = free.pop(found[0])
         self._take_last_resorts(sources, free)
-        return {name.strip().lower(): name for name in free.values()} | sources
+        sources = {name.strip().lower(): name for name in free.values()} | sources
+        return dict(sorted(sources.items(), key=lambda source: names.index(source[1])))
 
     def _take_last_resorts(self, sources: dict[str, str], free: dict[str, str]) -> None:
         """Only those that the first row took: a later row that lacks its response must not get its answer."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from rewardserve.models.quality.tables.cells import FINGERPRINT_COLUMN, unguard
+from rewardserve.models.quality.tables.cells import FINGERPRINT_ENDING, unguard
 from rewardserve.models.quality.tables.columns import Columns
 from rewardserve.models.quality.tables.record import DataError, Row, place
 
@@ -34,12 +34,12 @@ def read_delimited(
     body: Iterator[str] = chain(top[header.line + 1 :], lines)
     if top[header.line].endswith(("\r\n", "\r")):  # Then the line breaks inside cells were converted too.
         body = (line.replace("\r\n", "\n").replace("\r", "\n") for line in body)
-    guarded = FINGERPRINT_COLUMN in header.cells
+    guarded = any(cell.endswith(FINGERPRINT_ENDING) for cell in header.cells)
     names = _names([*map(unguard, header.cells)] if guarded else header.cells, place(source, header.line + 1))
     for number, cells in _split(body, header, source):
         if [cell.lstrip("\ufeff") for cell in cells] == header.cells:
             note(f"{place(source, number)} repeats the header, and is not read")
-        elif any(cell.strip() for cell in cells):
+        elif cells != ["```"] and any(cell.strip() for cell in cells):
             values = _named(names, [*map(unguard, cells)] if guarded else cells, place(source, number))
             yield Row(number, values, untyped=True)
 

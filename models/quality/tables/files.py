@@ -20,7 +20,7 @@ from rewardserve.models.quality.tables.record import DataError, Row
 
 _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
 }
 _UNREADABLE = {
@@ -28,8 +28,8 @@ _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
 }
-_JSON_START = re.compile(r'[\s\ufeff]*(\{|\[\s*([\[\]{"]|\Z))')
-_UNDECODED = re.compile("[\udc80-\udcff\0]")
+_JSON_START = re.compile(r'(\s*(#|//|```).*\n)*\s*(\{|\[\s*([\[\]{"]|\Z))')
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _PIECE = 1 << 16
 
 
@@ -62,7 +62,8 @@ def _read_text(
     while not start.strip() and (more := text.read(_PIECE).removeprefix("\ufeff")):
         start += more
     if _JSON_START.match(start):
-        yield from read_json(_checked(chain([start], iter(lambda: text.read(_PIECE), "")), text, path), path)
+        pieces = chain([start], iter(lambda: text.read(_PIECE), ""))
+        yield from read_json(_checked(pieces, text, path), path, note)
     elif start.strip():
         lines = chain(io.StringIO(start + text.readline(), newline=""), text)
         yield from read_delimited(_checked(lines, text, path), path, columns, note)

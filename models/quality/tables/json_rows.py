@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
@@ -10,12 +10,13 @@ from rewardserve.models.quality.tables.record import DataError, Row, place
 
 _WRAPPER = re.compile(r'\{\s*"(data|rows|records|examples|items)"\s*:\s*(?=\[\s*\{)', re.IGNORECASE)
 _SPACE = re.compile(r"[\s\ufeff]*")
+_COMMENT = re.compile(r"(#|//|```)[^\r\n]*")
 _LOOKAHEAD = 256
 """A value that fails, or ends, this near the end of what has been read may only be cut short."""
 
 
-def read_json(pieces: Iterator[str], source: str) -> Iterator[Row]:
-    text = _Text(pieces)
+def read_json(pieces: Iterator[str], source: str, note: Callable[[str], None]) -> Iterator[Row]:
+    text = _Text(pieces, lambda line: note(f"{source}, line {line} is a comment, and is not read"))
     wrapped = text.take(_WRAPPER)
     if text.peek() == "[":
         yield from _array(text, source)
@@ -43,20 +44,26 @@ def _array(text: "_Text", source: str) -> Iterator[Row]:
 class _Text:
     """A window on the file, which grows only to hold one value."""
 
-    def __init__(self, pieces: Iterator[str]) -> None:
+    def __init__(self, pieces: Iterator[str], on_comment: Callable[[int], None]) -> None:
         self.line = 1
+        self._on_comment = on_comment
         self._pieces = pieces
         self._window = ""
         self._at = 0
         self._decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
     def peek(self) -> str:
-        """The next character that is not a space, or "" at the end."""
+        """The next character that is not a space or in a comment, or "" at the end."""
         while True:
             if spaces := _SPACE.match(self._window, self._at):
                 self.skip(len(spaces[0]))
-            if len(self._window) - self._at > _LOOKAHEAD or not self._grow():
+            comment = _COMMENT.match(self._window, self._at)
+            if len(self._window) - (comment.end() if comment else self._at) <= _LOOKAHEAD and self._grow():
+                continue
+            if not comment:
                 return self._window[self._at : self._at + 1]
+            self._on_comment(self.line)
+            self.skip(len(comment[0]))
 
     def take(self, pattern: re.Pattern[str]) -> bool:
         self.peek()

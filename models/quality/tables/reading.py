@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from types import MappingProxyType
 
-from rewardserve.models.quality.tables.cells import CellDecoder
+from rewardserve.models.quality.tables.cells import CellDecoder, known_lists
 from rewardserve.models.quality.tables.columns import Columns, plain
 from rewardserve.models.quality.tables.conversations import tidy
 from rewardserve.models.quality.tables.files import read_file
@@ -51,9 +51,10 @@ def _record(row: Row, where: str, names: Columns, cells: CellDecoder) -> Record:
     values = {field: row.values[column] for field, column in sources.items()}
     if row.untyped:
         values = cells.decode(values, where)
+        row.values.update({sources[field]: value for field, value in known_lists(values).items()})
     fields = {name: value for name, value in values.items() if not _is_null(value)}
     tidy(fields, plain(sources.get("prompt", "")))
-    return Record(fields, row.values, where)
+    return Record(fields, row.values, where, sources)
 
 
 def _is_null(value: object) -> bool:

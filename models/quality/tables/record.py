@@ -1,6 +1,7 @@
 """One row of a user's file, whatever the file's format."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rewardserve.models.errors import RewardError
@@ -18,9 +19,11 @@ class Record:
     Nulls are left out, CSV cells are decoded, and a conversation is split into its prompt and response.
     """
     original: dict[str, Any]
-    """As in the file."""
+    """As in the file, except that a CSV cell that holds a known list is that list."""
     where: str
     """Such as `pairs.csv, row 7`."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For each field, the key of `original` that it came from."""
 
 
 class Row(NamedTuple):

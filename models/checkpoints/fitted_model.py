@@ -1,0 +1,73 @@
+"""Joins a fitted head to its backbone, as a folder that rewardserve and plain transformers both load."""
+
+import copy
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForSequenceClassification, PreTrainedModel
+
+from rewardserve.models.checkpoints.files import support_files
+from rewardserve.models.checkpoints.fitted_head import FittedHead
+from rewardserve.models.checkpoints.layouts import fitted, open_layout
+from rewardserve.models.checkpoints.layouts.base import Layout
+from rewardserve.models.checkpoints.lora import LoraCheckpoint
+from rewardserve.models.checkpoints.skeleton import build_skeleton
+from rewardserve.models.errors import LoadError
+from rewardserve.models.settings import ModelSettings
+
+HEAD_FILE = "fit.safetensors"
+_STOCK_LAYOUTS = ("language-model", "classifier", "demo", "fitted", "fitted-ensemble", "fitted-objectives")
+_NOT_COPIED = ("config.json", "generation_config.json")
+
+
+def open_base(settings: ModelSettings) -> Layout:
+    """The backbone to fit on, set to write its inputs exactly as the fitted model will."""
+    if settings.path is None:
+        raise LoadError(f"{settings.name} has no checkpoint to fit a head on")
+    found = open_layout(settings.path, settings.revision, settings.layout, or_language_model=True)
+    if isinstance(found.checkpoint, LoraCheckpoint):
+        raise LoadError(f"{found.checkpoint} is an adapter; merge it into its base, and fit on that")
+    if found.name not in _STOCK_LAYOUTS or found.whole_classifier:
+        raise LoadError(
+            f"a head is fitted on a causal language model or a decoder classifier, and {found.checkpoint} "
+            f"is {'an encoder' if found.whole_classifier else f'of the {found.name} family'}"
+        )
+    classifier = _classifier(found, ["reward"])
+    backbone = f"{classifier.base_model_prefix}."
+    if [name for name in classifier.state_dict() if not name.startswith(backbone)] != ["score.weight"]:
+        raise LoadError(f"transformers has no classifier with a linear head for {found.config.model_type}")
+    base = type(found)(found.checkpoint)
+    base.choose_special_tokens(not base.tokenizer.chat_template)
+    return base
+
+
+def save_fitted(base: Layout, head: FittedHead, folder: Path) -> None:
+    """The folder appears whole or not at all. The backbone keeps its dtype, and the head is in float32."""
+    model = _classifier(base, head.card["labels"])
+    setattr(model.config, fitted.CONFIG_KEY, {"version": fitted.VERSION, "heads": head.card["heads"]})
+    setattr(model, model.base_model_prefix, base.load_model(dtype="auto"))
+    model.get_submodule("score").weight = torch.nn.Parameter(head.weight.float())
+    try:
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
+            model.save_pretrained(unfinished := Path(scratch, "model"))
+            for file in support_files(base.checkpoint.folder):
+                if file.name not in _NOT_COPIED:
+                    (copied := unfinished / file.relative_to(base.checkpoint.folder)).parent.mkdir(
+                        exist_ok=True
+                    )
+                    shutil.copyfile(file, copied)
+            head.write(unfinished / HEAD_FILE)
+            unfinished.replace(folder)
+    except OSError as error:
+        raise LoadError(f"{folder} cannot be written: {error.strerror or error}") from error
+
+
+def _classifier(base: Layout, labels: Sequence[str]) -> PreTrainedModel:
+    config = copy.deepcopy(base.config)
+    config.id2label = dict(enumerate(labels))
+    config.label2id = {label: index for index, label in enumerate(labels)}
+    config.problem_type = None
+    return build_skeleton(AutoModelForSequenceClassification, config, base.checkpoint)

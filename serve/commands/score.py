@@ -1,0 +1,87 @@
+"""Score every row of a file, and perhaps keep only the best or make pairs for DPO."""
+
+import json
+import math
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from itertools import chain, repeat
+from pathlib import Path
+
+from rewardserve.models.quality.scoring.job import ScoreJob, Summary
+from rewardserve.models.quality.scoring.selection import Selection
+from rewardserve.models.quality.scoring.shaping import Shaper
+from rewardserve.models.quality.tables import DataError
+from rewardserve.models.quality.tables.writing import check_writable
+from rewardserve.serve.file_flags import FILE_HELP, count, records_from
+from rewardserve.serve.targets import add_target_flags, open_target
+from rewardserve.serve.terminal import print_table
+
+_REPORT_VERSION = 1
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_target_flags(parser)
+    add = parser.add_argument
+    add("file", metavar="FILE", help=FILE_HELP)
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="its ending gives the format")
+    choose = parser.add_mutually_exclusive_group().add_argument
+    choose("--best", type=count, metavar="K", help="keep only the K best responses to each prompt")
+    choose("--pairs", action="store_true", help="write each prompt's best and worst as chosen and rejected")
+    add("--threshold", type=_finite, metavar="X", help="keep only what scores at least X")
+    add("--min-margin", type=_finite, default=0.0, metavar="X", help="keep only pairs at least X apart")
+    add("--details", action="store_true", help="also write token counts, warnings and what the kind adds")
+    add("--score-column", default="score", metavar="NAME", help="default: score")
+    add("--on-error", choices=["fail", "null"], default="fail", help="for a pair that cannot be scored")
+    add("--overwrite", action="store_true", help="replace OUT if it exists")
+    add("--restart", action="store_true", help="discard the scores of an unfinished job")
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.min_margin and not arguments.pairs:
+        raise DataError("--min-margin goes with --pairs")
+    quiet = chain([False], repeat(True))  # The file is read several times, and its notes are shown once.
+    job = ScoreJob(
+        lambda: records_from(arguments, quiet=next(quiet)),
+        arguments.output,
+        Shaper(arguments.score_column, arguments.details, errors=arguments.on_error == "null"),
+        Selection(arguments.best, arguments.threshold, arguments.pairs, arguments.min_margin),
+        arguments.truncation,
+    )
+    _check_paths(arguments.file, job, arguments.overwrite)
+    summary = job.run(lambda: open_target(arguments), arguments.restart)
+    summary.left_out = +summary.left_out
+    if arguments.json:
+        print(json.dumps({"version": _REPORT_VERSION, "output": str(job.output), **vars(summary)}, indent=2))
+    else:
+        print_table([], _lines(summary, job.output))
+
+
+def _check_paths(file: str, job: ScoreJob, overwrite: bool) -> None:
+    check_writable(job.output)
+    if os.path.exists(file) and not os.path.isfile(file):
+        raise DataError(f"{file} is a folder or a pipe; score needs a file that it can read more than once")
+    if job.output.exists() and os.path.exists(file) and job.output.samefile(file):
+        raise DataError(f"{file} cannot be both the input and the output")
+    if job.output.exists() and not overwrite:
+        raise DataError(f"{job.output} exists; --overwrite replaces it")
+
+
+def _lines(found: Summary, output: Path) -> list[tuple[str, str]]:
+    resumed = f", of which {found.resumed_rows:,} were scored before" if found.resumed_rows else ""
+    lines = [
+        ("Model", f"{found.model}, fingerprint {found.fingerprint}"),
+        ("Rows read", f"{found.rows:,}{resumed}"),
+        ("Responses", f"{found.responses:,}, in {found.tokens:,} tokens"),
+    ]
+    if found.mean is not None:
+        lines.append(("Scores", f"mean {found.mean:.3f}, from {found.min:.3f} to {found.max:.3f}"))
+    mishaps = {"Failed": found.failed, "Truncated": found.truncated, "With warnings": found.warned}
+    lines += [(name, f"{number:,} (--details says more)") for name, number in mishaps.items() if number]
+    lines += [("Left out", f"{number:,} {reason}") for reason, number in found.left_out.items()]
+    return [*lines, ("Rows written", f"{found.rows_written:,}, to {output}")]
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ArgumentTypeError(f"must be a finite number, not {text}")
+    return value

@@ -1,0 +1,243 @@
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from rewardserve.models.quality.scoring import resume
+from rewardserve.models.quality.tables import DataError
+from tests.support.score_command import LengthModel, run_score
+
+MARK = {"score_model_fingerprint": "f1"}
+MANY = [{"id": number, "prompt": "Q", "response": "x" * number} for number in range(10)]
+RIVALS = [
+    {"id": 1, "prompt": "A", "response": "aa"},
+    {"id": 2, "prompt": "B", "response": "b"},
+    {"id": 3, "prompt": "C", "responses": ["c", "cccc", "ccc"]},
+    {"id": 4, "prompt": "A", "response": "aaaaa"},
+    {"id": 5, "prompt": "D", "responses": ["dd", "ee"]},
+    {"id": 6, "prompt": "A", "response": "a"},
+]
+FORMAT_1 = (
+    b'761f689e {"version": 1, "input": "02dc93e712a5b08b9b063fee44829d3a8b0e42087b0318b2a17dd901faa1e'
+    b'd39", "options": {"score_column": "score", "details": false, "best": null, "threshold": null, "'
+    b'pairs": false, "min_margin": 0.0}, "fingerprint": "f1"}\n26058dfc [3696089131, null, [[1.0, {"to'
+    b'kens": 1}]]]\n'
+)
+
+
+class Job:
+    def __init__(self, folder):
+        self.file, self.output, self.resume = (
+            folder / name for name in ("in", "out.jsonl", "out.jsonl.resume")
+        )
+
+    def write(self, rows):
+        self.file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return self
+
+    def run(self, *flags, model=None):
+        run_score(model or LengthModel(), self.file, "-o", self.output, *flags)
+        return [json.loads(line) for line in self.output.read_text().splitlines()]
+
+    def interrupt(self, *flags):
+        """After two batches, of four pairs each."""
+
+        def stop(model):
+            if len(model.seen) >= 8:
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            self.run(*flags, model=LengthModel(before_batch=stop))
+        assert not self.output.exists()
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path).write(MANY)
+
+
+def scored(rows):
+    return [{**row, "score": len(row["response"]), **MARK} for row in rows]
+
+
+def test_each_shape_keeps_its_columns_and_gains_scores(job):
+    rows = [
+        {"Question": "Q", "Output": "abc", "extra": {"a": [None]}},
+        {"prompt": "Q", "responses": ["a", ""]},
+        {"prompt": "Q", "chosen": "ab", "rejected": "c"},
+        {"prompt": "Q", "chosen": ["ab", "c"], "rejected": ["def"]},
+    ]
+    added = [
+        {"score": 3},
+        {"scores": [1, 0]},
+        {"chosen_score": 2, "rejected_score": 1},
+        {"chosen_scores": [2, 1], "rejected_scores": [3]},
+    ]
+    assert job.write(rows).run() == [{**row, **more, **MARK} for row, more in zip(rows, added, strict=True)]
+    assert {file.name for file in job.file.parent.iterdir()} == {"in", "out.jsonl"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept", "left_out"),
+    [
+        (["--best", 1], ["aaaaa", "b", "cccc", "dd"], 5),
+        (["--best", 2, "--threshold", 3], ["aaaaa", "cccc", "ccc"], 6),
+        (["--threshold", 3], ["cccc", "ccc", "aaaaa"], 6),
+    ],
+)
+def test_selection_finds_rivals_anywhere_and_accounts_for_the_rest(job, capsys, flags, kept, left_out):
+    rows = job.write(RIVALS).run(*flags, "--json")
+    assert [row["response"] for row in rows] == kept
+    assert {"id": 3, "prompt": "C", "response": "cccc", "response_index": 1, "score": 4, **MARK} in rows
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["responses"], summary["rows_written"]) == (9, len(kept))
+    assert sum(summary["left_out"].values()) == left_out
+    assert (summary["mean"], summary["min"], summary["max"]) == (pytest.approx(21 / 9), 1, 5)
+
+
+def test_pairs_for_dpo(job, capsys):
+    first = {
+        "id": 4,
+        "prompt": "A",
+        "chosen": "aaaaa",
+        "chosen_score": 5,
+        "rejected": "a",
+        "rejected_score": 1,
+    }
+    rows = job.write(RIVALS).run("--pairs")
+    assert (rows[0], rows[1]["chosen"], rows[1]["rejected"], len(rows)) == ({**first, **MARK}, "cccc", "c", 2)
+    shown = capsys.readouterr().out
+    assert "1 prompts whose responses tie" in shown
+    assert "1 prompts without two scored responses" in shown
+    assert job.run("--pairs", "--min-margin", 4, "--overwrite") == rows[:1]
+    assert job.run("--pairs", "--threshold", 5, "--overwrite") == rows[:1]
+
+
+def test_one_chat_makes_every_pair_a_chat(job):
+    rows = job.write([RIVALS[2], {"system": "S", "prompt": "Q", "responses": ["a", "bb"]}]).run("--pairs")
+    assert [[turn["content"] for turn in row["prompt"]] for row in rows] == [["C"], ["S", "Q"]]
+    assert rows[0]["chosen"] == [{"role": "assistant", "content": "cccc"}]
+
+
+def test_a_group_column_parts_rollouts_of_one_prompt(job):
+    rows = job.write([{**row, "group": row["id"] // 5} for row in MANY]).run("--best", 1)
+    assert [row["id"] for row in rows] == [4, 9]
+
+
+def test_a_model_that_only_ranks(job):
+    ranker = LengthModel(can=("rerank",))
+    with pytest.raises(DataError, match="row 1 has one response, and length only ranks"):
+        job.run(model=ranker)
+    assert job.write(RIVALS[2:3]).run(model=ranker)[0]["scores"] == [1, 4, 3]
+
+
+def test_a_failed_pair_stops_the_job_which_then_goes_on_with_truncation(job):
+    rows = [*MANY, {"prompt": "Q", "response": "~"}]
+    with pytest.raises(DataError, match="row 11, response: it is too long"):
+        job.write(rows).run()
+    assert job.run("--truncation", "response_end", model=(model := LengthModel())) == scored(rows)
+    assert model.seen == ["~"]
+
+
+def test_a_failed_pair_can_be_null_and_never_wins(job):
+    job.write([{"prompt": "Q", "responses": ["~~~", "a"]}])
+    (row,) = job.run("--on-error", "null")
+    assert (row["scores"], row["score_error"]) == ([None, 1], ["it is too long", None])
+    assert [row["response"] for row in job.run("--on-error", "null", "--best", 2, "--overwrite")] == ["a"]
+
+
+def test_nothing_of_the_users_is_overwritten(job):
+    model = LengthModel()
+    with pytest.raises(DataError, match=r"row 11 has a column 'score'.*--score-column"):
+        job.write([*MANY, {**MANY[0], "score": 9}]).run(model=model)
+    assert (model.seen, job.resume.exists()) == ([], False)
+    assert job.run("--score-column", "reward")[-1].items() >= {"score": 9, "reward": 0}.items()
+    with pytest.raises(DataError, match="exists; --overwrite"):
+        job.run()
+    job.file = job.output
+    with pytest.raises(DataError, match="both the input and the output"):
+        job.run("--overwrite")
+
+
+def test_a_resume_file_torn_at_any_byte_loses_and_doubles_no_row(job, monkeypatch):
+    monkeypatch.setattr(resume.os, "fsync", lambda descriptor: None)
+    job.interrupt()
+    whole = job.resume.read_bytes()
+    header = whole.index(b"\n")
+    for size in [0, 1, *range(header - 1, header + 120), len(whole) - 1, len(whole)]:
+        job.resume.write_bytes(whole[:size])
+        assert job.run("--overwrite", model=(model := LengthModel())) == scored(MANY)
+        assert len(model.seen) == 10 - max(0, whole[:size].count(b"\n") - 1)
+
+
+def test_a_damaged_line_is_scored_again(job):
+    job.interrupt()
+    job.resume.write_bytes(job.resume.read_bytes().replace(b"[5.0,", b"[6.0,") + bytes(99))
+    assert job.run(model=(model := LengthModel())) == scored(MANY)
+    assert len(model.seen) == 5
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "fingerprint", "message"),
+    [
+        (MANY, [], "f2", "fingerprint f1, not f2"),
+        ([*MANY[:-1], MANY[0]], [], "f1", "other input"),
+        (MANY, ["--rows", 9], "f1", "other input"),
+        (MANY, ["--threshold", 0], "f1", "another --threshold"),
+        (MANY, ["--details"], "f1", "another --details"),
+    ],
+)
+def test_another_job_is_not_resumed(job, rows, flags, fingerprint, message):
+    job.interrupt()
+    before = job.resume.read_bytes()
+    with pytest.raises(DataError, match=message):
+        job.write(rows).run(*flags, model=LengthModel(fingerprint))
+    assert job.resume.read_bytes() == before
+    assert len(job.run(*flags, "--restart", model=(model := LengthModel(fingerprint)))) == len(model.seen)
+
+
+def test_rows_that_were_cut_pin_the_truncation(job):
+    job.write([{"prompt": "Q", "response": "~"}, *MANY]).interrupt("--truncation", "response_end")
+    with pytest.raises(DataError, match=r"another --truncation \(\"response_end"):
+        job.run("--truncation", "prompt_start")
+
+
+def test_format_1_is_read_and_a_later_one_refused(job, monkeypatch):
+    job.write(MANY[1:3]).resume.write_bytes(FORMAT_1)
+    assert job.run(model=(model := LengthModel())) == scored(MANY[1:3])
+    assert model.seen == ["xx"]
+    job.resume.write_bytes(FORMAT_1)
+    monkeypatch.setattr(resume, "VERSION", 0)
+    with pytest.raises(DataError, match="has format 1, and this release reads format 0"):
+        job.run("--overwrite")
+
+
+def test_input_that_changes_during_the_job_is_noticed(job):
+    with pytest.raises(DataError, match="the input changed"):
+        job.run(model=LengthModel(before_batch=lambda model: len(model.seen) == 8 and job.write(MANY[::-1])))
+    assert not job.output.exists()
+
+
+def test_two_jobs_cannot_share_an_output(job):
+    with pytest.raises(DataError, match="another job is using"):
+        job.run(model=LengthModel(before_batch=lambda model: job.run()))
+
+
+def test_real_kills(job):
+    rows = [{"id": number, "prompt": "Q", "response": "x" * (number % 7)} for number in range(4000)]
+    job.write(rows).resume.touch()
+    command = [sys.executable, "-m", "tests.support.score_command", job.file, "-o", job.output]
+    for _ in range(3):
+        goal, deadline = job.resume.stat().st_size + 1000, time.monotonic() + 120
+        with subprocess.Popen(command, cwd=Path(__file__).parents[3]) as process:
+            while job.resume.stat().st_size < goal and process.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.01)
+            process.kill()
+        assert process.returncode == -9
+    done, model = job.resume.read_bytes().count(b"\n") - 1, LengthModel()
+    model.batch_pairs = 1000
+    assert job.run(model=model) == scored(rows)
+    assert 0 < done == len(rows) - len(model.seen)

@@ -1,0 +1,56 @@
+import csv
+import json
+import math
+from functools import partial
+
+import pytest
+
+from rewardserve import clients
+from rewardserve.models.errors import RewardError, ScoringError
+from rewardserve.models.quality.target import LocalTarget
+from rewardserve.serve.cli import main
+from rewardserve.serve.url_target import UrlTarget
+from tests.support.checkpoints import reference_scores
+
+PAIRS = [("why is the sky blue", "it is"), ("why is the sky blue", "=banana"), ("what is 2 + 2", "4")]
+
+
+@pytest.fixture
+def client_class(http):
+    return partial(clients.RewardClient, http_client=http)
+
+
+@pytest.mark.parametrize("on_server", [False, True])
+def test_scores_are_those_of_plain_transformers(tmp_path, folder, client_class, monkeypatch, on_server):
+    monkeypatch.setattr(clients, "RewardClient", client_class)
+    file, output = tmp_path / "in.csv", tmp_path / "out.csv"
+    file.write_text(
+        "Question;Output\n" + "".join(f"{prompt};{text}\n" for prompt, text in [*PAIRS, ("a", "~")])
+    )
+    target = ["--url", "http://localhost"] if on_server else [str(folder), "--dtype", "float32"]
+    assert main(["score", *target, str(file), "-o", str(output), "--on-error", "null", "--details"]) == 0
+    with output.open(encoding="utf-8-sig", newline="") as text:
+        *rows, failed = csv.DictReader(text)
+    assert [float(row["score"]) for row in rows] == pytest.approx(reference_scores(folder, PAIRS), abs=1e-4)
+    assert set(json.loads(rows[0]["score_details"])) == {"tokens", "truncated_tokens", "warnings"}
+    assert (failed["score"], "finite" in failed["score_error"]) == ("", True)
+
+
+@pytest.mark.parametrize("on_server", [False, True])
+def test_targets_rank_in_input_order_and_compare(folder, model, client_class, on_server):
+    target = UrlTarget(client_class("http://localhost")) if on_server else LocalTarget(model)
+    (prompt, a), (_, b) = PAIRS[:2]
+    first, second = reference_scores(folder, PAIRS[:2])
+    assert (target.name, target.kind, target.fingerprint) == ("tiny", "scalar", model.fingerprint)
+    ranked = [each.score for each in target.rerank(prompt, ["~", a, b])]
+    assert ranked == pytest.approx([None, first, second], abs=1e-4)
+    assert target.compare(prompt, a, b) == pytest.approx(1 / (1 + math.exp(second - first)), abs=1e-4)
+    with pytest.raises(ScoringError):
+        target.compare(prompt, a, "long " * 500)
+
+
+def test_a_server_whose_model_has_changed_is_refused(model, client_class, monkeypatch):
+    target = UrlTarget(client_class("http://localhost"))
+    monkeypatch.setattr(model, "fingerprint", "another")
+    with pytest.raises(RewardError, match="another"):
+        target.score(PAIRS)
