@@ -1,0 +1,118 @@
+"""What the builder decides, with no cluster."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from rewardserve.models import LoadError, load
+from rewardserve.models.catalog import Catalog
+from rewardserve.serve import agreement
+from rewardserve.serve.autoscaling import FollowTokens, autoscaling_stats
+from rewardserve.serve.builder import build, read_arguments
+from rewardserve.serve.errors import StartError
+from rewardserve.serve.plan import Plan
+from rewardserve.serve.replicas import _with_key
+from rewardserve.serve.scaling import Replicas, Scaling
+
+ABSENT = {"name": "big", "path": "/only/on/the/workers"}
+
+
+def test_it_builds_with_neither_checkpoint_nor_gpu_and_keeps_no_key(monkeypatch):
+    monkeypatch.setenv("REWARDSERVE_API_KEY", "hush")
+    ingress = build({"models": [ABSENT], "cpus": 4, "gpus": 0.5, "drain_seconds": 90})._bound_deployment
+    plan, settings, *_ = ingress.init_args
+    assert ingress.ray_actor_options == {"num_cpus": 4, "num_gpus": 0.5}
+    assert ingress._deployment_config.graceful_shutdown_timeout_s == 90
+    assert (plan._models()["big"].engine.device, settings.threads) == ("cuda", 4)
+
+    assert (settings.service.api_key, _with_key(settings).api_key) == (None, "hush")
+    monkeypatch.delenv("REWARDSERVE_API_KEY")
+    with pytest.raises(StartError, match="not on this node"):
+        _with_key(settings)
+
+
+def test_arguments_may_be_strings_from_the_command_line(tmp_path):
+    (tmp_path / "models.yaml").write_text(json.dumps({"models": [ABSENT], "server": {"max_pairs": 5}}))
+    args = {"config": str(tmp_path / "models.yaml"), "replicas": '{"min": 1, "max": 3}', "gpus": "0.5"}
+    assert read_arguments(args) == (
+        Catalog([ABSENT], None, {"max_pairs": 5}),
+        Scaling(Replicas(1, 3), gpus=0.5),
+    )
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        ({"replica": 2}, "did you mean 'replicas'"),
+        ({"api_key": "hush"}, "unknown argument 'api_key'"),
+        ({"replicas": 0}, "replicas must be"),
+        ({"replicas": {"min": 3, "max": 2}}, "max must be at least min"),
+        ({"replicas": {"min": 1}}, "needs the setting max"),
+        ({"cpus": 0}, "cpus must be above 0"),
+        ({"gpus": 1.5}, "gpus must be a whole number or a fraction"),
+        ({"drain_seconds": "soon"}, "drain_seconds must be"),
+        ({"model": "demo"}, "give one of"),
+        ({"server": {"max_pair": 1}}, "max_pairs"),
+        ({"models": [{**ABSENT, "dtpye": "float32"}]}, "dtpye"),
+        ({"models": [{**ABSENT, "device": "cuda"}], "gpus": 0}, "gpus is 0, but"),
+    ],
+)
+def test_a_mistake_is_named(args, named):
+    with pytest.raises(LoadError, match=named):
+        build({"models": [ABSENT], **args})
+
+
+@pytest.mark.parametrize(
+    ("keys", "has_cards", "gpus"),
+    [({}, False, 0), ({}, True, 1), ({"device": "cpu"}, True, 0), ({"gpus": 2}, False, 2)],
+)
+def test_by_default_a_replica_gets_the_gpus_that_its_models_need(keys, has_cards, gpus):
+    assert Plan.outline(Catalog([{**ABSENT, **keys}]), None, has_cards).gpus == gpus
+
+
+def test_later_replicas_get_the_first_ones_plan_and_must_match_it(other_folder, monkeypatch):
+    store = {}
+    stand_in = SimpleNamespace(
+        _internal_kv_get=lambda key, namespace: store.get(key),
+        _internal_kv_put=lambda key, value, overwrite, namespace: store.setdefault(key, value),
+    )
+    monkeypatch.setattr(agreement, "internal_kv", stand_in)
+    context = SimpleNamespace(app_name="app", deployment="models")
+    monkeypatch.setattr(agreement.serve, "get_replica_context", lambda: context)
+    outline = Plan.outline(Catalog([{"name": "a", "path": str(other_folder)}]), 0, False)
+
+    first = agreement.Agreement(outline)
+    (model,) = asyncio.run(first.plan.load({}))
+    with model, load(other_folder, device="cpu") as direct:
+        assert model.fingerprint == direct.fingerprint
+    first.confirm({"a": model.fingerprint})
+
+    monkeypatch.delattr(Plan, "settled_for")
+    later = agreement.Agreement(outline)
+    assert later.plan == first.plan
+    later.confirm({"a": model.fingerprint})
+    with pytest.raises(StartError, match=f"the service's is {model.fingerprint}"):
+        later.confirm({"a": "another"})
+
+
+@pytest.mark.parametrize(
+    ("replicas", "wanted"),
+    [
+        ([], 7),
+        ([(0, 99), (0, 99)], 0),
+        ([(100, 99), (100, 99)], 2),
+        ([(450, 99), (0, 99)], 5),
+        ([(30, 1)], 2),
+        ([(30, 1), (300, 1)], 5),
+    ],
+)
+def test_the_policy_follows_tokens_and_refusals(replicas, wanted):
+    """Each replica has its backlog, and the seconds since it last refused work."""
+    metrics = {}
+    for number, state in enumerate(replicas):
+        for name, value in autoscaling_stats(*state).items():
+            metrics.setdefault(name, {})[number] = value
+    context = SimpleNamespace(aggregated_metrics=metrics, target_num_replicas=7)
+    assert FollowTokens(target=100)(context)[0] == wanted

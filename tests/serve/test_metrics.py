@@ -1,0 +1,71 @@
+import logging
+
+import pytest
+
+from rewardserve.models.engine import hardware
+from rewardserve.models.engine.settings import EngineSettings
+from rewardserve.serve.logs import withhold_messages
+from rewardserve.serve.shared import InProcess, Unreachable
+from tests.support.checkpoints import reference_scores
+from tests.support.server import app_client, metric
+
+RESPONSES = [f"it is {number}" for number in range(12)]
+
+
+def test_every_candidate_counts_and_no_stand_in_does(http, folder):
+    scores = reference_scores(folder, [("why", response) for response in RESPONSES])
+    body = {"prompt": "why", "responses": [*RESPONSES, "word " * 300], "top_n": 1, "on_error": 50}
+    assert len(http.post("/rerank", json=body).json()["results"]) == 1
+
+    text = http.get("/metrics").text
+    assert (metric(text, "items_total"), metric(text, "item_errors_total")) == (13, 1)
+    assert metric(text, "score_count") == 12
+    assert metric(text, "score_bucket", le="0.0") == sum(score <= 0 for score in scores)
+    above, below = (metric(text, "score_magnitudes_total", sign=sign) for sign in ("positive", "negative"))
+    assert above - below == pytest.approx(sum(scores), abs=1e-3)
+    assert metric(text, "score_squares_total") == pytest.approx(sum(x * x for x in scores), abs=1e-2)
+
+
+def test_gauges_describe_the_replica(model):
+    http = app_client(model, max_queued_tokens=5000)
+    text = http.get("/metrics").text
+    assert metric(text, "model_replicas", model="tiny", fingerprint=model.fingerprint) == 1
+    assert (metric(text, "replicas"), metric(text, "max_queued_tokens")) == (1, 5000)
+    assert 2**20 < metric(text, "memory_used_bytes", device="cpu") < metric(text, "memory_size_bytes")
+    assert http.get("/models").json()["replicas"] == 1
+
+
+def test_without_the_collector_scores_go_on_and_a_scrape_fails(http, monkeypatch):
+    async def down(*arguments):
+        raise Unreachable
+
+    monkeypatch.setattr(InProcess, "call", down)
+    assert http.post("/score", json={"prompt": "why", "response": "no"}).status_code == 200
+    assert http.get("/models").status_code == 200
+    assert http.get("/metrics").json()["error"]["code"] == "collector_unavailable"
+
+
+def test_a_replica_sizes_its_cache_from_its_own_share(monkeypatch):
+    monkeypatch.setattr(hardware, "_free_host_bytes", lambda: 4000)
+    monkeypatch.setattr(hardware, "_portions", dict(hardware._portions))
+    alone = hardware.cached_tokens(EngineSettings(device="cpu"), bytes_per_token=1)
+    hardware.share_memory(host=0.25, card=1)
+    assert (alone, hardware.cached_tokens(EngineSettings(device="cpu"), bytes_per_token=1)) == (1000, 250)
+
+
+@pytest.mark.parametrize(("logger", "shown"), [("serve.gateway", False), ("models.engine.scheduler", True)])
+def test_a_traceback_keeps_its_frames_but_not_its_messages(caplog, logger, shown):
+    text = " ".join(["my", "secret"])
+    caplog.handler.addFilter(withhold_messages)
+    try:
+        try:
+            {}[text]
+        except KeyError as error:
+            raise ValueError(text) from error
+    except ValueError:
+        logging.getLogger(f"rewardserve.{logger}").exception("request %s failed", "100%")
+    finally:
+        caplog.handler.removeFilter(withhold_messages)
+    for kept in ("request 100% failed", "{}[text]", "KeyError", "ValueError"):
+        assert kept in caplog.text
+    assert (text in caplog.text) == shown
