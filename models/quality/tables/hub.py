@@ -26,10 +26,13 @@ def read_hub(source: str) -> Iterator[Row]:
             parts["name"], parts["config"], revision=parts["revision"], streaming=True
         )
         split = parts["split"] or (next(iter(splits)) if len(splits) == 1 else None)
-        if split not in splits:
+        names = str(split).split("+")
+        if any(name not in splits for name in names):
             choices = ", ".join(map(str, splits))
-            raise DataError(f"{source}: end the name with :SPLIT, where SPLIT is one of {choices}")
-        for number, values in enumerate(splits[split], 1):
+            raise DataError(
+                f"{source}: end the name with :SPLIT, where SPLIT is one of {choices}, or several as A+B"
+            )
+        for number, values in enumerate((row for name in names for row in splits[name]), 1):
             yield Row(number, values)
     except DataError:
         raise

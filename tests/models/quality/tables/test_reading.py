@@ -254,6 +254,7 @@ def test_a_hub_data_set_is_streamed(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
     assert [record.fields for record in read_records("owner/set@v1:main:test")] == ROWS
     assert asked == [("owner/set", "main", "v1")]
+    assert [record.fields for record in read_records("owner/set:train+test")] == [*ROWS[:2], *ROWS]
     with pytest.raises(DataError, match="SPLIT is one of train, test"):
         next(read_records("owner/set"))
     with pytest.raises(DataError, match=r"owner/typo is no file, and .* no such data set"):
