@@ -33,7 +33,10 @@ class Service:
         self.metrics = Metrics()
         self.metrics.watch_queue(lambda: self.queued_tokens, self.settings.limits.max_queued_tokens)
         self.reporter = Reporter(self.metrics.read, ledger or InProcess(Ledger()))
-        runs = runs or InProcess(RunBook(self.settings.monitor))
+        self._own_book: RunBook | None = None
+        if runs is None:
+            self._own_book = RunBook(self.settings.monitor)
+            runs = InProcess(self._own_book)
         self.monitor = Monitor(self.settings.monitor, self.models, runs, lambda: self.queued_tokens > 0)
         self.policy = load_policy(self.settings.trainers)
         self.admission = Admission(self.settings.limits.max_queued_tokens)
@@ -68,5 +71,7 @@ class Service:
 
     def close(self) -> None:
         self.ready = False
+        if self._own_book:
+            self._own_book.close()
         for model in self.models.values():
             model.close()
