@@ -183,6 +183,11 @@ def _turning_point(found: Overoptimisation) -> str:
         words += f" That is extrapolated from N up to {last.n}."
     if found.beta.low is None or found.beta.low <= 0:
         words += " But beta could be 0, so there may be no peak."
+    elif (
+        not found.extrapolated
+        and found.best_n < last.n == max(found.points, key=lambda each: each.gold.value or 0).n
+    ):
+        words += f" But the measured gold is highest at N = {last.n}."
     return words
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rewardserve.models.quality.estimates import Clusters, Estimate, Floats, ratio
 
@@ -39,7 +40,9 @@ def calibration_of(log_odds: Sequence[Floats], clusters: Clusters) -> Calibratio
         return None
     margins, row_of = np.concatenate(log_odds), np.repeat(np.arange(len(counts)), counts)
 
-    def average(values: Floats, where: Floats | float = 1.0, *, is_share: bool = False) -> Estimate:
+    def average(
+        values: Floats, where: NDArray[np.bool_] | bool = True, *, is_share: bool = False
+    ) -> Estimate:
         sums = (np.bincount(row_of, each * where, len(counts)) for each in (values, np.ones_like(values)))
         return ratio(*sums, is_share=is_share).estimate(clusters)
 
@@ -48,7 +51,7 @@ def calibration_of(log_odds: Sequence[Floats], clusters: Clusters) -> Calibratio
     bins, error = [], 0.0
     for at in np.unique(place[place >= 0]):
         inside = place == at
-        accuracy = average(1.0 * (margins > 0), inside, is_share=True)
+        accuracy = average((margins > 0).astype(np.float64), inside, is_share=True)
         edges = (round(float(edge), 2) for edge in _EDGES[at : at + 2])
         bins.append(
             Bin(next(edges), next(edges), int(inside.sum()), float(confidence[inside].mean()), accuracy)

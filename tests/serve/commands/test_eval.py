@@ -1,10 +1,14 @@
 import csv
+import gc
 import json
+import weakref
 from itertools import pairwise
 
 import numpy as np
 import pytest
+import torch
 
+from rewardserve.models import loading
 from rewardserve.serve.cli import main
 from tests.support.checkpoints import reference_scores, save_language_model
 from tests.support.listening import listening
@@ -53,6 +57,23 @@ def test_models_are_compared_where_all_could_score(evaluate, folder, other_folde
     assert ([each["coverage"]["scored"] for each in found["models"]], found["compared_rows"]) == ([5, 6], 5)
     assert [at for at, row in enumerate(saved) if "error" in row] == [5]
     assert (len(saved), len(found["comparisons"])) == (12, 3)
+
+
+def test_a_model_is_freed_before_the_next_is_loaded(evaluate, folder, other_folder, monkeypatch):
+    weights, alive, build = [], [], loading.build_last
+
+    def watched(settings):
+        alive.append(sum(each() is not None for each in weights))
+        before = {id(each) for each in gc.get_objects() if type(each) is torch.nn.Parameter}
+        model = build(settings)
+        loaded = (each for each in gc.get_objects() if type(each) is torch.nn.Parameter)
+        weights.extend(weakref.ref(each) for each in loaded if id(each) not in before)
+        return model
+
+    monkeypatch.setattr(loading, "build_last", watched)
+    evaluate(folder, other_folder)
+    assert weights
+    assert alive == [0, 0]
 
 
 def test_a_servers_models_are_named_before_the_file(evaluate, model, other_model, plain):

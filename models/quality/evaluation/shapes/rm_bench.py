@@ -18,7 +18,7 @@ _DOMAINS = ("chat", "math", "code", "safety")
 
 class RMBench(Pairs):
     name = "rm-bench"
-    columns = "three chosen and three rejected, with a domain"
+    columns = "three chosen and three rejected"
     explanation = (
         "Each style of chosen meets each style of rejected. In hard, chosen is the plainer; in normal, the "
         "styles match; in easy, chosen is the richer. These are means over domains, as is the score, while "
@@ -29,10 +29,8 @@ class RMBench(Pairs):
 
     @classmethod
     def recognises(cls, records: Sequence[Record]) -> bool:
-        first = records[0].fields
-        has_styles = has_lists(records[0]) and len(first["chosen"]) == len(first["rejected"]) == len(_STYLES)
         # The benchmark's files of a single domain do not name it.
-        return has_styles and ("domain" in first or "error_key" in first)
+        return all(map(_has_styles, records[:1] if "domain" in records[0].fields else records))
 
     def read_one(self, record: Record) -> Row:
         row = super().read_one(record)
@@ -40,7 +38,7 @@ class RMBench(Pairs):
             raise DataError(
                 f"{record.where}: RM-Bench has three chosen and three rejected: {', '.join(_STYLES)}"
             )
-        named = str(record.fields.get("domain") or row.subset)
+        named = str(record.fields.get("domain", ""))
         return replace(row, subset=next((domain for domain in _DOMAINS if named.startswith(domain)), named))
 
     def measure(self, rows: Sequence[Row], marks: Sequence[Marks]) -> Measures:
@@ -64,3 +62,7 @@ class RMBench(Pairs):
 
     def caveats(self, rows: Sequence[Row]) -> list[str]:
         return incomplete("RM-Bench", _DOMAINS, {row.subset for row in rows})
+
+
+def _has_styles(record: Record) -> bool:
+    return has_lists(record) and len(record.fields["chosen"]) == len(record.fields["rejected"]) == 3

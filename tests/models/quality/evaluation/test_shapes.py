@@ -106,6 +106,15 @@ def test_rm_bench_averages_triangles_over_domains():
     assert (figures["concise_over_detailed"], figures["detailed_over_concise"]) == (0.5, 0.75)
 
 
+def test_rm_benchs_file_of_one_domain_is_pooled():
+    right, wrong = (
+        listed([1, 1, 1], [0, 0, 0], subset="donotanswer"),
+        listed([0, 0, 0], [1, 1, 1], subset="x"),
+    )
+    found = evaluated([right, right, wrong])
+    assert (found.shape, found.models[0].figures["score"].value) == ("rm-bench", pytest.approx(2 / 3))
+
+
 def test_other_lists_are_all_their_pairs():
     found = evaluated([listed([2, 4], [1, 3])])
     assert (found.shape, found.models[0].figures["accuracy"].value) == ("pairs", 3 / 4)
