@@ -219,6 +219,7 @@ def stage_seconds(reply: httpx.Response, stage: str) -> float:
 
 async def timed(rig: Rig, http: httpx.AsyncClient, path: str, body: object, at_once: int = 1) -> Figures:
     content = json.dumps(body, separators=(",", ":")).encode()
+    headers = {"content-length": str(len(content))}
 
     async def in_chunks() -> AsyncIterator[bytes]:
         for start in range(0, len(content), MIB):
@@ -226,7 +227,8 @@ async def timed(rig: Rig, http: httpx.AsyncClient, path: str, body: object, at_o
 
     with watching(rig) as watch:
         started = time.perf_counter()
-        replies = await asyncio.gather(*(http.post(path, content=in_chunks()) for _ in range(at_once)))
+        calls = (http.post(path, content=in_chunks(), headers=headers) for _ in range(at_once))
+        replies = await asyncio.gather(*calls)
         seconds = time.perf_counter() - started
     return {
         "statuses": dict(Counter(reply.status_code for reply in replies)),

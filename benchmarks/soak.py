@@ -39,7 +39,7 @@ PATIENCE_SECONDS = 300
 MUST_NOT_GROW = ("total", "replica", "proxy", "collector")
 SERVER_FLAGS = (
     "--replicas 2 --device cpu --dtype float32 --max-length 1024 --prefix-cache-mb 16 "
-    "--max-queued-tokens 32768 --max-body-mb 4"
+    "--max-queued-tokens 16384 --max-body-mb 4"
 )
 BAD_BODIES = {
     b'{"prompt": "cut off': 400,
@@ -218,7 +218,7 @@ class Memory:
 
     def growth(self) -> dict[str, float]:
         """From the median of the first tenth of the samples after the warm-up to that of the last tenth."""
-        warm = [totals for share_done, totals in self.by_role() if share_done >= WARM_UP_SHARE]
+        warm = [totals for share_done, totals in self.by_role() if WARM_UP_SHARE <= share_done <= 1]
         window = max(1, len(warm) // 10)
         return {
             role: statistics.median(each[role] for each in warm[-window:])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import json.scanner
 import math
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -102,18 +103,26 @@ def _slices(body: Mapping[str, object]) -> Iterator[str]:
 
 def parse_json(content: bytes | bytearray, limits: Limits) -> object:
     check_structure(content, limits)
+    decoder: Any = json.JSONDecoder(parse_constant=_finite, parse_float=_finite, parse_int=_whole)
+    if len(content) > SMALL_BODY_BYTES:
+        # The scanner in C would keep every other thread waiting, for up to a second.
+        decoder.scan_once = vars(json.scanner)["py_make_scanner"](decoder)
     try:
-        text = content.decode("utf-8-sig", "surrogatepass")
-        # The decoder lets other threads run only while it is in a hook.
-        return json.loads(text, parse_constant=_finite, parse_float=_finite, object_hook=lambda each: each)
+        return decoder.decode(content.decode("utf-8-sig", "surrogatepass"))
     except (ValueError, RecursionError) as error:
         raise HTTPError(400, "invalid_json", f"the body is not valid JSON: {error}") from None
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    if not (text.isascii() and math.isfinite(number := float(text))):
         raise ValueError(f"{text:.30} is not a finite number")
     return number
+
+
+def _whole(text: str) -> int:
+    if not text.isascii():  # The scanner in Python takes the digits of any script.
+        raise ValueError(f"{text:.30} is not a number")
+    return int(text)
 
 
 def _query_options(query: Mapping[str, str]) -> dict[str, Any]:

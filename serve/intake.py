@@ -31,23 +31,25 @@ class Intake:
 
     @contextmanager
     def metered(self, receive: Receive, declared: int) -> Iterator[Receive]:
-        """Bytes count from when they arrive, so that a mere Content-Length cannot take up the room."""
+        """A large body of `declared` length gets all its room or none. Others count as they arrive."""
         self._check_size(declared)
         body = _Body()
+
+        def hold(size: int) -> None:
+            if (more := size - body.held) > 0:
+                self._check_room(size, more)
+                body.held += more
+                self.held_bytes += more
 
         async def receive_within_limits() -> Message:
             if body.complete:
                 return await receive()
-            if not body.held:
-                self._check_room(declared, more=declared)
+            hold(declared if declared > SMALL_BODY_BYTES else _LEAST_BYTES)
             message = await self._in_time(receive)
             body.received += len(message.get("body", b""))
             body.complete = not message.get("more_body", False)
             self._check_size(body.received)
-            more = max(body.received, _LEAST_BYTES) - body.held
-            self._check_room(body.received, more)
-            body.held += more
-            self.held_bytes += more
+            hold(body.received)
             return message
 
         try:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from rewardserve.models import LoadError
 from rewardserve.serve import structure
+from rewardserve.serve.bodies import parse_json
 from rewardserve.serve.errors import HTTPError
 from rewardserve.serve.limits import MIB, Limits
 from rewardserve.serve.proxy import DropExcess
@@ -163,3 +164,17 @@ def test_the_proxy_keeps_only_what_shows_a_body_to_be_too_large(chunks, headers,
     http = httpx.AsyncClient(transport=httpx.ASGITransport(DropExcess(proxy, most=100)))
     asyncio.run(http.post("http://localhost/", content=content(), headers=headers))
     assert len(buffered) == kept
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["1e3", "-0", r'"\ud800\n"', '{"a": [true, null]}', "NaN", "1e999", "1\u0662", "1.\u0662", "[1,]"],
+)
+def test_large_and_small_bodies_are_parsed_alike(value):
+    def parsed(padding):
+        try:
+            return parse_json(f"[{value}]".encode() + b" " * padding, Limits())
+        except HTTPError as error:
+            return error.code
+
+    assert parsed(MIB) == parsed(0)
