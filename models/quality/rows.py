@@ -37,7 +37,8 @@ def read_examples(records: Iterable[Record]) -> list[Example]:
 def examples_of(row: Mapping[str, Any], where: str) -> list[Example]:
     """One for each response of a row, given by its canonical fields."""
     given = {name: value for name, value in row.items() if value is not None}
-    shared = {name: given[name] for name in _SHARED_FIELDS if name in given}
+    # An empty one counts as absent, as it must in CSV.
+    shared = {name: given[name] for name in _SHARED_FIELDS if given.get(name, "") != ""}
     if not isinstance(shared.get("context", ""), str):  # Some data sets keep their conversations there.
         del shared["context"]
     if "metadata" in given:

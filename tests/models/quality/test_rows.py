@@ -26,7 +26,7 @@ def write(folder, *rows):
 @pytest.mark.parametrize(
     ("row", "pairs"),
     [
-        ({**GOOD, "source": "ignored", "chosen": None}, [GOOD]),
+        ({**GOOD, "source": "ignored", "context": "", "chosen": None}, [GOOD]),
         ({"prompt": "Q", "responses": ["a", ""]}, [GOOD, {"prompt": "Q", "response": ""}]),
         ({"prompt": "Q", "rejected": "b", "chosen": "a"}, [GOOD, {"prompt": "Q", "response": "b"}]),
         ({"messages": [QUESTION, answer("a")]}, [GOOD]),

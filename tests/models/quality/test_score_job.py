@@ -110,8 +110,8 @@ def test_pairs_for_dpo(job, capsys):
     rows = job.write(RIVALS).run("--pairs")
     assert (rows[0], rows[1]["chosen"], rows[1]["rejected"], len(rows)) == ({**first, **MARK}, "cccc", "c", 2)
     shown = capsys.readouterr().out
-    assert "1 prompts whose responses tie" in shown
-    assert "1 prompts without two scored responses" in shown
+    assert "prompts whose responses tie: 1" in shown
+    assert "prompts without two scored responses: 1" in shown
     assert job.run("--pairs", "--min-margin", 4, "--overwrite") == rows[:1]
     assert job.run("--pairs", "--threshold", 5, "--overwrite") == rows[:1]
 

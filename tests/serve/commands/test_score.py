@@ -6,11 +6,12 @@ from functools import partial
 import pytest
 
 from rewardserve import clients
+from rewardserve.models import load
 from rewardserve.models.errors import RewardError, ScoringError
 from rewardserve.models.quality.target import LocalTarget
 from rewardserve.serve.cli import main
 from rewardserve.serve.url_target import UrlTarget
-from tests.support.checkpoints import reference_scores
+from tests.support.checkpoints import reference_scores, save_language_model
 
 PAIRS = [("why is the sky blue", "it is"), ("why is the sky blue", "=banana"), ("what is 2 + 2", "4")]
 
@@ -54,3 +55,16 @@ def test_a_server_whose_model_has_changed_is_refused(model, client_class, monkey
     monkeypatch.setattr(model, "fingerprint", "another")
     with pytest.raises(RewardError, match="another"):
         target.score(PAIRS)
+
+
+def test_a_pairwise_model_from_a_settings_file_picks_the_best(tmp_path):
+    entry = {"name": "duel", "kind": "pairwise", "path": str(save_language_model(tmp_path / "lm"))}
+    (tmp_path / "models.yaml").write_text(json.dumps({"models": [entry]}))
+    row = {"prompt": "what is 2 + 2", "responses": ["4", "banana", "it is 5"]}
+    (file := tmp_path / "in").write_text(json.dumps(row))
+    flags = ["--config", str(tmp_path / "models.yaml"), "--best", "1", "-o", str(tmp_path / "out.jsonl")]
+    assert main(["score", str(file), *flags]) == 0
+    with load(**entry) as model:
+        best = model.rerank(**row).results[0]
+    kept = json.loads((tmp_path / "out.jsonl").read_text())
+    assert (kept["response_index"], kept["score"]) == (best.index, pytest.approx(best.score, abs=1e-4))
