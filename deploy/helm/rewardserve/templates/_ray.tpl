@@ -80,6 +80,8 @@ workerGroupSpecs:
 {{- define "rewardserve.rayEnv" -}}
 - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ int (last .) | quote }}}
 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
+{{- /* A head that `ray start` made would still report that it has them turned off. */}}
+- {name: RAY_USAGE_STATS_REPORT_URL, value: none}
 - {name: RAY_SERVE_THROUGHPUT_OPTIMIZED, value: "1"}
 - {name: RAY_SERVE_ENABLE_DIRECT_INGRESS, value: "0"}
 - {name: RAY_SERVE_ENABLE_HA_PROXY, value: "0"}
