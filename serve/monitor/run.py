@@ -186,7 +186,7 @@ class Run:
 
     def _dispute(self, score: GoldScore, gold: float) -> list[Notable]:
         """With no ensemble to disagree, it is how many standard deviations the proxy stands above gold."""
-        proxies, golds, _ = self.total.proxy_and_gold
+        proxies, golds, _ = self.total.proxy_and_gold.merged(Joint.of([(score.proxy, gold)]))
         has_scales = golds.n >= GOLD_FOR_A_SCALE and proxies.std > 0 and golds.std > 0
         if score.id is None or not has_scales or "disagreement" in self.total.measures:
             return []

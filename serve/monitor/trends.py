@@ -98,7 +98,9 @@ def gold_peak(gold: Curve, kl: Curve) -> tuple[int, GoldFit | None]:
         divergence = np.maximum(np.interp(gold.positions, kl.positions, kl.smoothed(0.01)), 1e-12)
         if fit := _fit_rl_form(gold, divergence):
             return round(gold.positions[np.argmin(abs(divergence - fit.peak_kl))]), fit
-    return round(gold.positions[np.argmax(gold.smoothed(0.05))]), None
+    smooth = gold.smoothed(0.05)
+    on_top = smooth >= smooth.max() - 0.02 * (smooth.max() - smooth[-1])
+    return round(gold.positions[on_top][-1]), None  # A plateau's end, where the fall began.
 
 
 def _fit_rl_form(gold: Curve, divergence: Values) -> GoldFit | None:

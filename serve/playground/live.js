@@ -41,7 +41,7 @@ export function read(exposition) {
     buckets.set(bound, (buckets.get(bound) ?? 0) + Number(value));
   }
   const sum = (name) => sums.get(name) ?? 0;
-  return { items: sum("items_total"), tokens: sum("input_tokens_total"), queued: sum("queued_tokens"), buckets };
+  return { items: sum("items_total"), tokens: sum("input_tokens_total"), queued: sum("backlog_tokens"), buckets };
 }
 
 export function between(before, now) {

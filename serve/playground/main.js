@@ -77,7 +77,7 @@ async function send() {
     const reply = await json(call.action, { body: bodyOf(call), signal });
     const { tokens, computed_tokens: computed } = reply.usage;
     const took = `${Math.round(performance.now() - started)} ms`;
-    finish(`${took} · ${count(tokens, "token")}, ${computed} computed`, drawReply(call, reply));
+    finish(`${reply.model} · ${took} · ${count(tokens, "token")}, ${computed} computed`, drawReply(call, reply));
   } catch (error) {
     finish("The call failed", drawFailure(error));
   }

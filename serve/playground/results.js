@@ -10,7 +10,8 @@ const RENDER_OPTIONS = ["model", "truncation", "special_tokens", "reasoning"];
 
 export function drawReply(call, reply) {
   const results = bestFirst(call, reply);
-  const range = call.action === "compare" ? [0, 1] : rangeOf(results.map(({ score }) => score));
+  const scores = results.filter(({ error }) => !error).map(({ score }) => score);
+  const range = call.action === "compare" ? [0, 1] : rankingRange(scores);
   return [
     call.action === "compare" && html("p", { class: "quiet" }, "The probability that each is preferred."),
     html("ol", { class: "ranking" }, results.map((result, place) => drawResult(call, result, place, range))),
@@ -32,10 +33,17 @@ function bestFirst({ action }, reply) {
 
 const rangeOf = (values) => [Math.min(0, ...values), Math.max(0, ...values)];
 
-function bar(value, [low, high]) {
+/** A reward's zero means nothing, so among negative scores too the better one gets the longer bar. */
+function rankingRange(scores) {
+  const [low, high] = [Math.min(...scores), Math.max(...scores)];
+  return [low >= 0 ? 0 : low - ((high - low) / 4 || 1), high];
+}
+
+function bar(value, [low, high], origin = 0) {
   const at = (number) => `${(100 * (number - low)) / (high - low || 1)}%`;
-  const ends = { "--from": at(Math.min(0, value)), "--to": at(Math.max(0, value)) };
-  return html("div", { class: "bar", "aria-hidden": true }, html("i", { class: value < 0 ? "below" : "", ...ends }));
+  const ends = { "--from": at(Math.min(origin, value)), "--to": at(Math.max(origin, value)) };
+  const filled = html("i", { class: value < origin ? "below" : "", ...ends });
+  return html("div", { class: "bar", "aria-hidden": true }, filled);
 }
 
 function drawResult(call, result, place, range) {
@@ -49,7 +57,7 @@ function drawResult(call, result, place, range) {
       html("h3", {}, html("span", { class: "place" }, `${place + 1}`), `Candidate ${index + 1}`),
       html("strong", { class: "score" }, error ? "failed" : figure(score, 4)),
     ),
-    !error && bar(score, range),
+    !error && bar(score, range, range[0]),
     html("p", { class: "response", dir: "auto" }, colouredText(call, result)),
     error && notice("bad", error.message),
     result.warnings?.map((text) => notice("warn", text)),

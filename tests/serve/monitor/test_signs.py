@@ -38,6 +38,12 @@ def test_the_rl_form_is_recovered():
     assert (fit.alpha, fit.beta) == pytest.approx((1.3, 0.5), rel=0.05)
 
 
+def test_the_peak_of_a_plateau_is_near_its_end():
+    steps = np.arange(100.0)
+    gold = Curve(steps, np.minimum(1, 3 - steps / 30), np.ones(100))
+    assert gold_peak(gold, Curve.of([], None)) == (pytest.approx(60, abs=5), None)
+
+
 def test_certainty_in_noise_is_no_more_spread_than_a_normal_deviate():
     random, steps = np.random.default_rng(0), np.arange(40.0)
     weights = random.integers(1, 20, 40).astype(float)

@@ -128,9 +128,11 @@ def test_candidates_are_ranked_with_bars_and_their_exact_text(page, models, acti
     scores, responses = [each.score for each in expected], [RESPONSES[each.index] for each in expected]
     assert page.texts(".response") == responses
     assert numbers(page.texts(".score")) == pytest.approx(scores, rel=2e-3)
-    whole = page.one(".bar").rect["width"] / (max(0, *scores) - min(0, *scores))
-    widths = [each.rect["width"] for each in page.all(".bar i")]
-    assert widths == pytest.approx([whole * abs(score) for score in scores], abs=3)
+    best, middle, worst = (each.rect["width"] for each in page.all(".bar i"))
+    assert best > worst > 0
+    assert middle == pytest.approx(
+        worst + (best - worst) * (scores[1] - scores[2]) / (scores[0] - scores[2]), abs=2
+    )
     page.one(".exact summary").click()
     assert page.texts(".exact pre") == [models["scalar"].render([(PROMPT, responses[0])]).inputs[0].text]
 
