@@ -25,7 +25,9 @@ _REQUIRED = {
 }
 _PREFERRED = {
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
-    "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",  # Or else a warning waits for 999 more records.
+    # On a busy machine, Serve would otherwise kill a proxy that is only slow.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "30",
+    "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "30",
     "RAY_worker_niceness": "0",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }

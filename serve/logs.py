@@ -4,11 +4,13 @@ import logging
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from logging.handlers import MemoryHandler
 
 from rewardserve.models.keys import require_choice
 from rewardserve.serve.setting import setting
 
 _SEES_NO_TEXT = "rewardserve.models.engine"
+_serve = logging.getLogger("ray.serve")
 _requests = logging.getLogger("rewardserve.requests")
 
 
@@ -21,13 +23,19 @@ class LogSettings:
         require_choice(self, "log_format", ("text", "json"))
 
 
+class _ToServe(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _serve.handle(record)
+
+
 def adopt_serve_log(settings: LogSettings) -> None:
     """Sends our records to Serve's handlers, which format them and add the request's id."""
-    handlers = logging.getLogger("ray.serve").handlers
-    for handler in handlers:
-        handler.addFilter(withhold_messages)
+    _serve.addFilter(withhold_messages)
+    for handler in _serve.handlers:
+        if isinstance(handler, MemoryHandler):
+            handler.capacity = 1  # Tuned for throughput, Serve keeps a record back until 999 have followed.
     for name in ("rewardserve", "asyncio"):
-        logging.getLogger(name).handlers = handlers
+        logging.getLogger(name).handlers = [_ToServe()]
         logging.getLogger(name).propagate = False
     _requests.setLevel(logging.INFO if settings.log_requests else logging.WARNING)
 
