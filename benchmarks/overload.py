@@ -9,12 +9,13 @@ import statistics
 import threading
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
+import psutil
 
 from benchmarks.rig import MIB, Rig, parser_for, resident_mib, save, serving, small_model
 from benchmarks.serving.checkpoints import prepare
@@ -25,6 +26,7 @@ Figures = dict[str, Any]
 
 TIMES_CAPACITY = 10
 OVERSIZED_MIB = 512
+SMOKE_FLAGS = ["--cpus-per-replica", "1", "--max-queued-tokens", "32768"]
 _words = random.Random(0)
 
 
@@ -99,11 +101,19 @@ def watching(rig: Rig, with_health: bool = True) -> Iterator[Watch]:
                 thread.join()
 
 
+@dataclass(frozen=True)
+class Answer:
+    tokens: int
+    clock: float
+    processor_clock: float
+    """The replica's and the proxy's processor time so far."""
+
+
 @dataclass
 class Traffic:
     http: httpx.AsyncClient
-    answers: list[tuple[float, int]] = field(default_factory=list)
-    """The time and the tokens of each."""
+    processes: Collection[psutil.Process]
+    answers: list[Answer] = field(default_factory=list)
     refusal_seconds: list[float] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)
 
@@ -116,18 +126,20 @@ class Traffic:
             return
         self.outcomes[f"{reply.status_code}{' with Retry-After' * ('retry-after' in reply.headers)}"] += 1
         if reply.status_code == 200:
-            self.answers.append((time.perf_counter(), reply.json()["usage"]["tokens"]))
+            spent = sum(sum(process.cpu_times()[:2]) for process in self.processes)
+            self.answers.append(Answer(reply.json()["usage"]["tokens"], time.perf_counter(), spent))
         elif reply.status_code == 503:
             self.refusal_seconds.append(time.perf_counter() - started)
 
-    def tokens_per_second(self) -> float:
+    def tokens_per_second(self, clock: str = "clock") -> float:
         """Only whole answers count, from the first to the last."""
-        (first, _), *rest = self.answers
-        return sum(tokens for _, tokens in rest) / (rest[-1][0] - first)
+        first, *rest = self.answers
+        seconds: float = getattr(rest[-1], clock) - getattr(first, clock)
+        return sum(each.tokens for each in rest) / seconds
 
     async def go_on_for(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        while len(self.answers) < 3 and self.outcomes.keys() <= {"200", "503 with Retry-After"}:
+        while len(self.answers) < 6 and self.outcomes.keys() <= {"200", "503 with Retry-After"}:
             await asyncio.sleep(0.1)
 
 
@@ -141,16 +153,21 @@ async def abandon(tasks: Iterable["asyncio.Task[Any]"], http: httpx.AsyncClient)
     return time.perf_counter() - started
 
 
-async def at_capacity(http: httpx.AsyncClient, seconds: float) -> Traffic:
+async def at_capacity(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Traffic:
     async def caller() -> None:
         while True:
             await traffic.call()
 
-    traffic = Traffic(http)
+    traffic = Traffic(http, _busy_processes(rig))
     callers = [asyncio.create_task(caller()) for _ in range(2)]
-    await traffic.go_on_for(seconds)
+    with watching(rig):  # The probes cost something, so the peak pays for them too.
+        await traffic.go_on_for(seconds)
     await abandon(callers, http)
     return traffic
+
+
+def _busy_processes(rig: Rig) -> list[psutil.Process]:
+    return [*rig.processes("replica"), *rig.processes("proxy")]
 
 
 async def flood(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Figures:
@@ -162,18 +179,23 @@ async def flood(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Figures:
             await asyncio.sleep(started + number / rate - time.perf_counter())
             calls.append(asyncio.create_task(traffic.call()))
 
-    before, traffic = await at_capacity(http, seconds / 2), Traffic(http)
-    rate = TIMES_CAPACITY * before.tokens_per_second() / before.answers[0][1]
+    before, traffic = await at_capacity(rig, http, seconds / 2), Traffic(http, _busy_processes(rig))
+    rate = TIMES_CAPACITY * before.tokens_per_second() / before.answers[0].tokens
     calls = [asyncio.create_task(arrivals())]
     with watching(rig) as watch:
         await traffic.go_on_for(seconds)
     recovery = await abandon(calls, http)
-    peaks = [before.tokens_per_second(), (await at_capacity(http, seconds / 2)).tokens_per_second()]
+    peaks = [before, await at_capacity(rig, http, seconds / 2)]
+
+    def share_of_peak(clock: str) -> float:
+        return traffic.tokens_per_second(clock) / statistics.fmean(p.tokens_per_second(clock) for p in peaks)
+
     late = watch.replica_mib[len(watch.replica_mib) // 2 :]
     return {
-        "peak_tokens_per_second": peaks,
+        "peak_tokens_per_second": [peak.tokens_per_second() for peak in peaks],
         "requests_a_second_sent": rate,
-        "share_of_peak": traffic.tokens_per_second() / statistics.fmean(peaks),
+        "share_of_peak": share_of_peak("clock"),
+        "share_of_peak_by_processor_time": share_of_peak("processor_clock"),
         "outcomes": dict(traffic.outcomes),
         "median_refusal_seconds": statistics.median(traffic.refusal_seconds or [float("nan")]),
         "usual_request_seconds_after_callers_left": recovery,
@@ -297,7 +319,8 @@ async def proxy_buffer(rig: Rig, http: httpx.AsyncClient, seconds: float) -> Fig
     return figures
 
 
-# The parts that measure memory go from the least to the most, since a process reuses what it has freed.
+# A process reuses what it has freed, so the parts go from the least memory to the most. For a part's own
+# figure, run it alone.
 PARTS = {each.__name__: each for each in (flood, small_beside_huge, tenfold, proxy_buffer, large_bodies)}
 
 
@@ -310,7 +333,7 @@ def main() -> None:
     parser.add_argument("--smoke", action="store_true", help="a short run on a small model")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     arguments = parser.parse_args()
-    seconds, flags = (8, ["--cpus-per-replica", "1"]) if arguments.smoke else (50, [])
+    seconds, flags = (8, SMOKE_FLAGS) if arguments.smoke else (50, [])
     real = None if arguments.smoke else prepare("smollm2", cache_folder() / "benchmarks")
 
     async def measure(rig: Rig) -> None:
