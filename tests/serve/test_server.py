@@ -6,11 +6,11 @@ import json
 import re
 import signal
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import grpc
 import httpx
 import psutil
 import pytest
@@ -18,6 +18,7 @@ import pytest
 from rewardserve.clients import APIError, AsyncRewardClient, RewardClient
 from tests.support.checkpoints import edit_weights, reference_scores, save_classifier
 from tests.support.server import Server, metric
+from tests.support.waiting import wait_until
 
 KEY = "test-key"
 PAIRS = [("why is the sky blue", f"it is {number}") for number in range(32)]
@@ -45,13 +46,6 @@ def client(server):
 def measured(server, name, **labels):
     reply = httpx.get(f"{server.url}/metrics", headers={"authorization": f"Bearer {KEY}"}, timeout=60)
     return metric(reply.raise_for_status().text, name, **labels)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def long_pairs(tag, count):
@@ -112,7 +106,7 @@ def test_abandoned_and_bad_calls_do_not_harm_the_next(server, client, folder):
             head = f"POST /score HTTP/1.1\r\nHost: {url.host}\r\nAuthorization: Bearer {KEY}\r\n"
             connection = callers.enter_context(socket.create_connection((url.host, url.port)))
             connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
-        wait_until(lambda: measured(server, "queued_tokens") > 0)
+        wait_until(lambda: measured(server, "queued_tokens") > 0, pause=0)
     wait_until(lambda: measured(server, "errors_total", code="abandoned") > 0)
     wait_until(lambda: measured(server, "queued_tokens") == 0)
     assert measured(server, "computed_tokens_total") - computed_before < 50 * 16 * 1500 / 2
@@ -122,7 +116,7 @@ def test_abandoned_and_bad_calls_do_not_harm_the_next(server, client, folder):
     assert client.score(PAIRS[:1]).scores == pytest.approx(reference_scores(folder, PAIRS[:1]), abs=1e-4)
 
 
-def test_only_the_replicas_token_guarded_port_is_beyond_loopback(server):
+def test_every_socket_is_on_loopback_or_needs_rays_token(server):
     def is_loopback(ip):
         return ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback
 
@@ -130,9 +124,29 @@ def test_only_the_replicas_token_guarded_port_is_beyond_loopback(server):
     assert all(is_loopback(each.raddr.ip) for _, each in sockets if each.raddr)
     listeners = [(process, each.laddr) for process, each in sockets if each.status == psutil.CONN_LISTEN]
     assert ("127.0.0.1", httpx.URL(server.url).port) in [address for _, address in listeners]
-    exposed = [process.name() for process, address in listeners if not is_loopback(address.ip)]
-    assert len(exposed) <= 2
-    assert all(name.startswith("ray::ServeRepl") for name in exposed)
+    for process, address in listeners:
+        if not is_loopback(address.ip):
+            assert process.name().startswith("ray::ServeRepl")
+            with grpc.insecure_channel(
+                f"127.0.0.1:{address.port}", [("grpc.enable_http_proxy", 0)]
+            ) as channel:
+                call = channel.unary_unary("/ray.serve.ASGIService/HandleRequest").future(b"", timeout=60)
+                assert call.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_a_replica_killed_in_mid_batch_is_replaced_and_no_score_is_lost(server, client, folder):
+    pairs = long_pairs("killed", 48)
+    (replica,) = [
+        each for each in server.processes() if "rewardserve:rewardserve" in " ".join(each.cmdline())
+    ]
+    with ThreadPoolExecutor() as thread:
+        reply = thread.submit(client.score, pairs)
+        wait_until(lambda: measured(server, "queued_tokens") > 0, pause=0)
+        replica.kill()
+        scores = reply.result().scores
+    expected = reference_scores(folder, [(pair["prompt"], pair["response"]) for pair in pairs])
+    assert scores == pytest.approx(expected, abs=1e-3)
+    assert replica not in server.processes()
 
 
 def test_ray_is_set_up_to_contact_nothing(server):
@@ -154,10 +168,13 @@ def test_a_folder_with_no_model_stops_the_start(tmp_path):
         assert_one_plain_message(server, str(tmp_path))
 
 
-def test_a_failure_inside_the_replica_stops_the_start(tmp_path):
+def test_one_model_that_fails_inside_the_replica_stops_the_start_and_is_named(tmp_path, folder):
     edit_weights(save_classifier(tmp_path), lambda tensors: tensors["model.norm.weight"].fill_(float("nan")))
-    with Server(tmp_path) as server:
+    models = [{"name": "sound", "path": str(folder)}, {"name": "spoilt", "path": str(tmp_path)}]
+    (tmp_path / "models.yaml").write_text(json.dumps({"models": models}))
+    with Server("--config", tmp_path / "models.yaml") as server:
         assert_one_plain_message(server, "finite")
+        assert "spoilt" in server.output
 
 
 def test_ctrl_c_during_the_start_leaves_no_process(folder):
@@ -167,11 +184,21 @@ def test_ctrl_c_during_the_start_leaves_no_process(folder):
         assert (server.processes(), server.output) == ([], "")
 
 
-def test_sigterm_finishes_accepted_work_and_leaves_no_process(folder):
-    with Server(folder) as server, ThreadPoolExecutor() as thread:
-        client = RewardClient(server.wait_until_ready())
-        accepted = thread.submit(client.score, long_pairs("last", 64))
-        wait_until(lambda: accepted.done() or measured(server, "queued_tokens") > 0)
+def test_sigterm_finishes_accepted_work_and_sigkill_leaves_nothing_in_the_way(folder, tmp_path):
+    """One test, since a start is slow."""
+    with Server(folder, "--state-dir", tmp_path) as server, ThreadPoolExecutor() as thread:
+        body = {"pairs": long_pairs("last", 64), "run": "mine"}
+        accepted = thread.submit(httpx.post, f"{server.wait_until_ready()}/score", json=body, timeout=300)
+        wait_until(lambda: accepted.done() or measured(server, "queued_tokens") > 0, pause=0)
         assert server.stop(signal.SIGTERM) == 0
-        assert len(accepted.result().scores) == 64
+        assert len(accepted.result().json()["scores"]) == 64
         assert server.processes() == []
+
+    with Server(folder, "--state-dir", tmp_path) as killed:
+        assert httpx.get(f"{killed.wait_until_ready()}/runs/mine", timeout=60).json()["items"] == 64
+        assert killed.processes()
+        killed.stop(signal.SIGKILL)
+        wait_until(lambda: not killed.processes(), killed.processes, seconds=120)
+
+    with Server(folder, "--state-dir", tmp_path, "--port", httpx.URL(killed.url).port) as server:
+        assert len(RewardClient(server.wait_until_ready()).score(PAIRS).scores) == len(PAIRS)
