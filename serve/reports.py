@@ -3,7 +3,7 @@
 import json
 import os
 import textwrap
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,14 @@ def add_report_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--sample", type=count, metavar="N", help="use only N prompts, drawn at random")
     add("--seed", type=int, default=0, metavar="N", help="for --sample (default: 0)")
-    add("--report", type=Path, metavar="FILE.html", help="also write one self-contained page with plots")
+    add("--report", type=_page, metavar="FILE.html", help="also write one self-contained page with plots")
+
+
+def _page(text: str) -> Path:
+    """If the flag's value is forgotten, it takes the name of the data, which the page would replace."""
+    if not text.lower().endswith((".html", ".htm")):
+        raise ArgumentTypeError(f"must end in .html, not {text}")
+    return Path(text)
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | None]) -> None:
