@@ -1,6 +1,6 @@
 """Which responses were preferred to which, from pairs, rankings or graded ratings."""
 
-import json
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from itertools import permutations
 from typing import Any
 
 from rewardserve.models.pairs import Pair
-from rewardserve.models.quality.rows import Example, examples_of
+from rewardserve.models.quality.rows import Example, contest_of, examples_of
 from rewardserve.models.quality.tables import DataError, Record, as_number
 from rewardserve.models.transforms import response_characters
 
@@ -80,7 +80,7 @@ def read_preferences(
         responses = examples_of(record.fields, record.where)
         if len({each.group for each in responses}) > 1:
             raise DataError(f"{record.where}: its responses do not answer the same prompt")
-        key = (responses[0].group, str(record.fields.get("group"))) if len(responses) == 1 else found.rows
+        key = contest_of(responses[0], record.fields) if len(responses) == 1 else found.rows
         contests[key].add(responses, subset, _grades(record, responses, grading))
         found.rows += 1
     if absent := set(subsets) - seen:
@@ -112,8 +112,9 @@ def _enter(contest: _Contest, found: Preferences) -> None:
 
 
 def _prompt_key(example: Example) -> str:
-    prompt = example.pair.get("prompt")
-    return prompt if isinstance(prompt, str) else json.dumps(json.loads(example.group)[0])
+    """Prompts that differ only in case or spacing are one, so that no split can part them."""
+    turns = Pair.parse(example.pair).prompt
+    return " ".join(word for turn in turns for word in turn["content"].casefold().split())
 
 
 def _grades(record: Record, responses: Sequence[Example], grading: Grading) -> Grades:
@@ -159,7 +160,7 @@ def _by_objective(record: Record, column: str, count: int) -> dict[str, list[Any
 
 
 def _number(value: object, what: str) -> float | None:
-    if value is None:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if (number := as_number(value)) is None:
         raise DataError(f"{what} must be a number, or empty, not {value!r:.60}")

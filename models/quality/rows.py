@@ -10,7 +10,7 @@ from rewardserve.models.errors import ItemError
 from rewardserve.models.images import Image
 from rewardserve.models.pairs import Pair
 from rewardserve.models.quality.tables import DataError, Record
-from rewardserve.models.quality.tables.conversations import is_chat
+from rewardserve.models.quality.tables.conversations import ends_with_answer, is_chat
 from rewardserve.models.quality.tables.writing import to_json
 
 _RESPONSE_FORMS = (["response"], ["responses"], ["chosen", "rejected"])
@@ -24,10 +24,20 @@ _OWN_FIELDS = ("logprob", "reference_logprob")
 class Example:
     pair: dict[str, Any]
     group: str
-    """Equal for rival responses to one prompt, whether or not they stood in one row."""
+    """Equal for the responses to one prompt, whether or not they stood in one row."""
     where: str
     field: str = "response"
     """That of its row which held the response: or `responses`, `chosen` or `rejected`."""
+
+
+def conditions_of(pair: Mapping[str, Any]) -> tuple[str | None, ...]:
+    """Responses to one prompt are no rivals if they are for other readers, or judged by other rules."""
+    return pair.get("context"), pair.get("principle")
+
+
+def contest_of(example: Example, row: Mapping[str, Any]) -> str:
+    """Equal for rows of one response each that are rivals."""
+    return json.dumps([example.group, *conditions_of(example.pair), str(row.get("group"))])
 
 
 def read_examples(records: Iterable[Record]) -> list[Example]:
@@ -46,12 +56,7 @@ def examples_of(row: Mapping[str, Any], where: str) -> list[Example]:
     if "responses" not in given and "chosen" not in given:
         shared |= {name: given[name] for name in _OWN_FIELDS if name in given}
     if "steps" in given and not any(name in given for form in _RESPONSE_FORMS for name in form):
-        return [
-            _example(
-                {"prompt": given.get("prompt", given.get("messages")), "steps": given["steps"], **shared},
-                where,
-            )
-        ]
+        return [_example({"prompt": _prompt(given, where), "steps": given["steps"], **shared}, where)]
     responses = _responses(given, where)
     if not responses:
         return [_example({"messages": given["messages"], **shared}, where)]
@@ -93,7 +98,16 @@ def _pair(row: dict[str, Any], response: Any, where: str) -> dict[str, Any]:
         return {"messages": response}
     if "prompt" in row and "messages" in row:
         raise DataError(f"{where} has both prompt and messages; keep the one that the responses answer")
-    return {"prompt": row.get("prompt", row.get("messages")), "response": response}
+    return {"prompt": _prompt(row, where), "response": response}
+
+
+def _prompt(row: dict[str, Any], where: str) -> Any:
+    if "prompt" not in row and ends_with_answer(row.get("messages")):
+        raise DataError(
+            f"{where}: its messages end with an answer, and it has another beside them. Remove the one that "
+            "is not to be scored, or give --columns prompt=messages if the second follows the first"
+        )
+    return row.get("prompt", row.get("messages"))
 
 
 def _is_whole_conversation(response: Any) -> bool:

@@ -1,6 +1,7 @@
 """Fit a Bradley-Terry head on a frozen backbone, from pairs, rankings or ratings."""
 
 import json
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,7 +50,7 @@ def run(arguments: Namespace) -> None:
         raise RewardError(_WHY_NO_URL)
     if arguments.ensemble == 1:
         raise RewardError("--ensemble needs at least 2 heads")
-    _check_output(arguments.output)
+    _check_output(arguments.output, arguments.cache)
     grading = Grading(arguments.ratings, arguments.ranks, arguments.best_first)
     data, test = read_preferences(records_from(arguments), grading, arguments.subset), None
     if arguments.test:
@@ -63,11 +64,18 @@ def run(arguments: Namespace) -> None:
         _show(card, arguments.output)
 
 
-def _check_output(folder: Path) -> None:
+def _check_output(folder: Path, cache: Path | None) -> None:
+    """The model is saved beside the folder and then takes its place, after all the work."""
     if not folder.parent.is_dir():
         raise RewardError(f"there is no folder {folder.parent} to write {folder.name} in")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise RewardError(f"{folder} exists; give a new or an empty folder")
+    if os.path.ismount(real := folder.resolve()):
+        raise RewardError(f"{folder} is a mount point; give a new folder inside it")
+    if not os.access(real.parent, os.W_OK):
+        raise RewardError(f"{real.parent} cannot be written to, so {folder} cannot be made there")
+    if cache and cache.resolve().is_relative_to(real):
+        raise RewardError(f"the cache must be outside {folder}, which is to hold only the model")
 
 
 def _fit(arguments: Namespace, data: Preferences, test: Preferences | None) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from rewardserve.models.quality.scoring.job import ScoreJob, Summary
 from rewardserve.models.quality.scoring.selection import Selection
 from rewardserve.models.quality.scoring.shaping import Shaper
 from rewardserve.models.quality.tables import DataError
+from rewardserve.models.quality.tables.parquet import column_types
 from rewardserve.models.quality.tables.writing import check_writable
 from rewardserve.serve.file_flags import FILE_HELP, count, records_from
 from rewardserve.serve.targets import add_target_flags, open_target
@@ -46,6 +47,7 @@ def run(arguments: Namespace) -> None:
         Shaper(arguments.score_column, arguments.details, errors=arguments.on_error == "null"),
         Selection(arguments.best, arguments.threshold, arguments.pairs, arguments.min_margin),
         arguments.truncation,
+        lambda: column_types(arguments.file),
     )
     _check_paths(arguments.file, job, arguments.overwrite)
     summary = job.run(lambda: open_target(arguments), arguments.restart)
@@ -60,8 +62,9 @@ def _check_paths(file: str, job: ScoreJob, overwrite: bool) -> None:
     check_writable(job.output)
     if os.path.exists(file) and not os.path.isfile(file):
         raise DataError(f"{file} is a folder or a pipe; score needs a file that it can read more than once")
-    if job.output.exists() and os.path.exists(file) and job.output.samefile(file):
-        raise DataError(f"{file} cannot be both the input and the output")
+    for path, what in ((job.output, "output"), (job.resume_path, "resume file")):
+        if path.exists() and os.path.exists(file) and path.samefile(file):
+            raise DataError(f"{file} cannot be both the input and the {what}")
     if job.output.exists() and not overwrite:
         raise DataError(f"{job.output} exists; --overwrite replaces it")
 

@@ -1,6 +1,5 @@
 """A labelled row, whatever shape its record had."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rewardserve.models.quality.estimates import Floats
-from rewardserve.models.quality.rows import Example
-from rewardserve.models.quality.tables import DataError, Record
+from rewardserve.models.quality.rows import Example, conditions_of
+from rewardserve.models.quality.tables import DataError, Record, as_number
 
 _SUBSET_COLUMNS = ("subset", "domain", "category", "split")
 
@@ -63,20 +62,17 @@ def required(record: Record, *names: str) -> Any:
 
 
 def number(value: Any, where: str, what: str) -> float:
-    """A spreadsheet gives numbers as text, perhaps with a decimal comma."""
-    try:
-        if math.isfinite(found := float(value.replace(",", ".") if isinstance(value, str) else value)):
-            return found
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise DataError(f"{where}: {what} must be a number, not {value!r:.60}")
+    if (found := as_number(value)) is None:
+        raise DataError(f"{where}: {what} must be a number, not {value!r:.60}")
+    return found
 
 
 def gathered(rows: Sequence[Row]) -> list[Row]:
     """Joins rows that have one response each and the same prompt and subset, since those are rivals."""
     rivals: dict[Any, list[Row]] = {}
     for place, row in enumerate(rows):
-        rivals.setdefault((row.group, row.subset) if len(row.pairs) == 1 else place, []).append(row)
+        key = (row.group, row.subset, conditions_of(row.pairs[0])) if len(row.pairs) == 1 else place
+        rivals.setdefault(key, []).append(row)
     return [
         replace(
             each[0],

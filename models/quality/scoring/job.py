@@ -16,7 +16,7 @@ from rewardserve.models.quality.scoring.resume import ResumeFile
 from rewardserve.models.quality.scoring.selection import ScoredRow, Selection
 from rewardserve.models.quality.scoring.shaping import InputRow, Shaper, Values
 from rewardserve.models.quality.tables import DataError, Record
-from rewardserve.models.quality.tables.writing import write_rows
+from rewardserve.models.quality.tables.writing import UnwritableError, write_rows
 from rewardserve.models.quality.target import BatchingTarget, Scored, side_by_side
 
 _ALWAYS_KEPT = ("tokens", "truncated_tokens", "warnings", "error")
@@ -73,6 +73,8 @@ class ScoreJob:
     selection: Selection = field(default_factory=Selection)
     truncation: str | None = None
     """The target's, which a resumed job has to share."""
+    types: Callable[[], Mapping[str, Any]] = dict
+    """The Arrow types of the input's columns, which Parquet output keeps."""
 
     @property
     def resume_path(self) -> Path:
@@ -88,10 +90,7 @@ class ScoreJob:
             earlier = None if restart else resume.job()
             done, responses_done = self._resumable(resume, earlier, job) if earlier else (0, 0)
             with open_target() as target:
-                if "score" not in target.can and survey.first_single:
-                    raise DataError(
-                        f"{survey.first_single} has one response, and {target.name} only ranks rivals"
-                    )
+                self._check_ranker(target, survey)
                 if not (earlier and done):
                     resume.begin({**job, "fingerprint": target.fingerprint})
                 elif earlier["fingerprint"] != target.fingerprint:
@@ -101,9 +100,30 @@ class ScoreJob:
                 target.progress.expect(survey.responses - responses_done)
                 self._score_from(done, target, resume)
             summary = Summary(target.name, target.fingerprint, survey.rows, resumed_rows=done)
-            write_rows(self.output, self._output_rows(resume, survey, summary))
+            self._write(self._output_rows(resume, survey, summary))
             resume.clear()
         return summary
+
+    def _check_ranker(self, target: BatchingTarget, survey: _Survey) -> None:
+        if "score" in target.can:
+            return
+        if survey.first_single:
+            raise DataError(f"{survey.first_single} has one response, and {target.name} only ranks rivals")
+        if self.selection.threshold is not None:
+            raise DataError(
+                f"{target.name} only ranks rivals, so its scores have no level to hold against --threshold; "
+                "use --best, or --pairs with --min-margin"
+            )
+
+    def _write(self, rows: Iterable[Values]) -> None:
+        rewritten = () if self.selection == Selection() else ("prompt", "response", "chosen", "rejected")
+        types = {name: kept for name, kept in self.types().items() if name not in rewritten}
+        try:
+            write_rows(self.output, rows, types)
+        except UnwritableError as error:
+            raise DataError(
+                f"{error}. The scores are kept in {self.resume_path}; for another output, rename it to match"
+            ) from None
 
     def _options(self) -> dict[str, Any]:
         return {"score_column": self.shaper.column, "details": self.shaper.details, **asdict(self.selection)}

@@ -1,7 +1,6 @@
 """Chooses among the responses to each prompt: the best, those over a threshold, or a pair for DPO."""
 
 import hashlib
-import json
 import pickle
 import sqlite3
 from collections import Counter
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import cast
 
+from rewardserve.models.quality.rows import contest_of
 from rewardserve.models.quality.scoring.shaping import Candidate, InputRow, Shaper, Values
 from rewardserve.models.quality.tables import DataError
 from rewardserve.models.quality.target import Scored
@@ -91,9 +91,8 @@ def _contests(rows: Iterable[ScoredRow]) -> Iterator[list[Candidate]]:
         with closing(sqlite3.connect("")) as store:
             store.execute("CREATE TABLE rows (contest BLOB, pickled BLOB)")
             store.execute("CREATE INDEX by_contest ON rows (contest)")
-            store.executemany(
-                "INSERT INTO rows VALUES (?, ?)", ((_contest(r[0]), pickle.dumps(r)) for r in rows)
-            )
+            entries = ((_contest(place, each[0]), pickle.dumps(each)) for place, each in enumerate(rows))
+            store.executemany("INSERT INTO rows VALUES (?, ?)", entries)
             ordered = store.execute(
                 "SELECT first, pickled FROM (SELECT contest, min(rowid) AS first FROM rows GROUP BY contest) "
                 "JOIN rows USING (contest) ORDER BY first, rows.rowid"
@@ -104,8 +103,6 @@ def _contests(rows: Iterable[ScoredRow]) -> Iterator[list[Candidate]]:
         raise DataError(f"the rows cannot be grouped in the temporary folder (TMPDIR): {error}") from None
 
 
-def _contest(row: InputRow) -> bytes:
-    key = (
-        [row.examples[0].group, str(row.record.fields.get("group"))] if row.is_single else [row.record.where]
-    )
-    return hashlib.blake2b(json.dumps(key).encode(), digest_size=16).digest()
+def _contest(place: int, row: InputRow) -> bytes:
+    key = contest_of(row.examples[0], row.record.fields) if row.is_single else str(place)
+    return hashlib.blake2b(key.encode(), digest_size=16).digest()

@@ -2,8 +2,8 @@
 
 import ast
 import json
-import math
 import re
+import sys
 import unicodedata
 from decimal import Decimal
 from typing import Any, cast
@@ -16,6 +16,7 @@ FINGERPRINT_ENDING = "_model_fingerprint"
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[1-9][0-9]*,([0-9]{1,2}|[0-9]{4,}))")  # 1,234 could be either.
+_LOOSE_NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?|[0-9]*\.[0-9]+)\s*")  # Such as +1 and .5, which JSON lacks.
 _FORMULA = re.compile(r"'*[\t\r]|['\s]*[-=+@\uff0b\uff0d\uff1d\uff20]")
 _TURNS = ("prompt", "response", "chosen", "rejected")
 _LISTS = ("responses", "steps", "messages", "tools")
@@ -39,8 +40,9 @@ def known_lists(fields: dict[str, Any]) -> dict[str, Any]:
 def as_number(value: object) -> float | None:
     """A finite number, also one that is written as text; or None."""
     if isinstance(value, str):
-        value = _decode("", unicodedata.normalize("NFKC", value), "")
-    finite = isinstance(value, int | float | Decimal) and abs(float(value)) < math.inf
+        text = unicodedata.normalize("NFKC", value)
+        value = float(text) if _LOOSE_NUMBER.fullmatch(text) else _decode("", text, "")
+    finite = isinstance(value, int | float | Decimal) and -sys.float_info.max <= value <= sys.float_info.max
     return float(cast(float, value)) if finite else None
 
 

@@ -34,7 +34,8 @@ class Columns:
         """`mapped` gives the file's column for a canonical name, or "" if the file has none."""
         self._mapped = {plain(name): plain(column) for name, column in mapped.items()}
         self._last: tuple[Sequence[str], dict[str, str]] | None = None
-        self._resorts: Collection[str] = _LAST_RESORTS
+        self.resorts: Collection[str] = _LAST_RESORTS
+        """After the first row, the fields that are read from a last resort."""
 
     def knows(self, name: str) -> bool:
         return bool(name := plain(name)) and (name in _KNOWN or name in self._mapped.values())
@@ -66,18 +67,25 @@ class Columns:
                     f"{where}: the {field} could be {choices}; choose with --columns {field}=NAME"
                 )
             sources[field] = free.pop(found[0])
-        self._take_last_resorts(sources, free)
+        self._take_last_resorts(sources, free, where)
         sources = {name.strip().lower(): name for name in free.values()} | sources
         return dict(sorted(sources.items(), key=lambda source: names.index(source[1])))
 
-    def _take_last_resorts(self, sources: dict[str, str], free: dict[str, str]) -> None:
+    def _take_last_resorts(self, sources: dict[str, str], free: dict[str, str], where: str) -> None:
         """Only those that the first row took: a later row that lacks its response must not get its answer."""
         taken = []
-        for field in self._resorts:
+        for field in self.resorts:
             rivals = ("prompt",) if field == "prompt" else _RESPONSE_FORMS
             settled = field in self._mapped or any(name in sources for name in (*rivals, "messages"))
-            if not settled and _LAST_RESORTS[field] in free:
-                sources[field] = free.pop(_LAST_RESORTS[field])
+            if (column := _LAST_RESORTS[field]) not in free:
+                continue
+            if not settled:
+                sources[field] = free.pop(column)
                 taken.append(field)
+            elif self._last is not None:
+                raise DataError(
+                    f"{where} has a {field} beside its {free[column]}, but the first row has only the "
+                    f"{free[column]}; choose with --columns {field}=NAME"
+                )
         if self._last is None:
-            self._resorts = taken
+            self.resorts = taken

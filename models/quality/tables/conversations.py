@@ -1,5 +1,6 @@
 """Brings the ways in which data sets store a conversation to one: a prompt, and what answers it."""
 
+import json
 import re
 from typing import Any
 
@@ -16,10 +17,15 @@ def is_chat(value: object) -> bool:
     )
 
 
+def ends_with_answer(value: Any) -> bool:
+    return is_chat(value) and value[-1].get("role") == "assistant"
+
+
 def tidy(fields: dict[str, Any], prompt_column: str) -> None:
     """Leaves alone what it does not understand, for `Pair.parse` to explain."""
-    if prompt_column == "instruction" and all(isinstance(fields.get(n), str) for n in ("prompt", "input")):
-        task_input = fields.pop("input")  # Alpaca's form.
+    if prompt_column == "instruction" and isinstance(fields.get("prompt"), str) and "input" in fields:
+        given = fields.pop("input")  # Alpaca's form.
+        task_input = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
         fields["prompt"] += f"\n\n{task_input}" if task_input.strip() else ""
     for name in ("prompt", "messages", "response", "chosen", "rejected"):
         if is_chat(fields.get(name)):
@@ -68,10 +74,11 @@ def _transcript(value: Any) -> Any:
 def _split_messages(fields: dict[str, Any]) -> None:
     if not is_chat(messages := fields.get("messages", [])):
         return
-    if any(name in fields for name in _ANSWERS):
-        if "prompt" not in fields:
+    repeated = _text_if_plain(messages[-1:], "assistant") == fields.get("response")
+    if any(name in fields for name in _ANSWERS) and not repeated:
+        if "prompt" not in fields and not ends_with_answer(messages):
             fields["prompt"] = fields.pop("messages")
-    elif len(messages) > 1 and messages[-1]["role"] == "assistant":
+    elif len(messages) > 1 and ends_with_answer(messages):
         fields.update(prompt=messages[:-1], response=messages[-1:])
         del fields["messages"]
 

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 
 from rewardserve.models.quality.tables.cells import FINGERPRINT_ENDING, unguard
 from rewardserve.models.quality.tables.columns import Columns
@@ -46,10 +46,13 @@ def read_delimited(
 
 def _find_header(lines: Sequence[str], source: str, columns: Columns) -> _Header:
     """The first line that names two known columns; or else one; or else that has several cells."""
+    quotes_before = list(accumulate((line.count('"') for line in lines), initial=0))
 
-    def merit(header: _Header) -> tuple[int, bool, int, int]:
+    def merit(header: _Header) -> tuple[bool, int, bool, int, int]:
         filled = sum(bool(cell.strip()) for cell in header.cells)
-        return min(2, sum(map(columns.knows, header.cells))), filled > 1, -header.line, filled
+        known = min(2, sum(map(columns.knows, header.cells)))
+        is_in_a_cell = quotes_before[header.line] % 2  # As is a table that a response draws.
+        return bool(known) and not is_in_a_cell, known, filled > 1, -header.line, filled
 
     readings = [
         _header(at, line, delimiter)

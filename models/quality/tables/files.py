@@ -15,7 +15,7 @@ from typing import Any
 from rewardserve.models.quality.tables.columns import Columns
 from rewardserve.models.quality.tables.delimited import read_delimited
 from rewardserve.models.quality.tables.json_rows import read_json
-from rewardserve.models.quality.tables.parquet import read_parquet
+from rewardserve.models.quality.tables.parquet import MAGIC, read_parquet
 from rewardserve.models.quality.tables.record import DataError, Row
 
 _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
@@ -45,7 +45,7 @@ def read_file(
             start = stream.peek(8)[:8]
             if what := _UNREADABLE.get(start[:4]):
                 raise DataError(f"{path} is {what}")
-            if start.startswith(b"PAR1"):
+            if start.startswith(MAGIC):
                 yield from read_parquet(stream, path)
             else:
                 encoding = encoding or json.detect_encoding(start)

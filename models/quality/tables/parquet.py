@@ -1,13 +1,26 @@
 """Parquet, a few rows at a time."""
 
 from collections.abc import Iterator
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 from rewardserve.models.quality.tables.extras import optional
 from rewardserve.models.quality.tables.record import DataError, Row
 
+MAGIC = b"PAR1"
 _BATCH_ROWS = 256
 _BUFFER_BYTES = 1 << 20
+
+
+def column_types(source: str) -> dict[str, Any]:
+    """Those of a Parquet file that has been read without fault. Other sources have none."""
+    if not Path(source).is_file():
+        return {}
+    with open(source, "rb") as stream:
+        if stream.read(len(MAGIC)) != MAGIC:
+            return {}
+        schema = optional("pyarrow.parquet", "parquet", f"{source} is Parquet").read_schema(stream)
+    return dict(zip(schema.names, schema.types, strict=True))
 
 
 def read_parquet(stream: IO[bytes], source: str) -> Iterator[Row]:

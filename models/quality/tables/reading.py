@@ -16,6 +16,9 @@ from rewardserve.models.quality.tables.record import DataError, Record, Row, pla
 
 log = logging.getLogger(__name__)
 
+_UNREAD = ("history", "image", "images")
+"""Some data sets keep a part of the prompt in these."""
+
 
 def read_records(
     path: str | os.PathLike[str],
@@ -33,15 +36,27 @@ def read_records(
     source, names, cells = os.fspath(path), Columns(columns), CellDecoder()
     note = log.debug if quiet else log.warning
     found = read_hub(source) if is_hub_name(source) else read_file(source, names, encoding, note)
-    record, has_system = None, False
+    record, told = None, set[str]()
     for row in islice(found, rows):
         record = _record(row, place(source, row.number), names, cells)
-        if record.fields.get("system") and not has_system:
-            has_system = True
-            note(f"{source}: its system column is read as the system prompt (--columns system= stops that)")
+        for remark in _remarks(record, names):
+            if remark not in told:
+                told.add(remark)
+                note(f"{source}: {remark}")
         yield record
     if record is None:
         raise DataError(f"{source} has no rows")
+
+
+def _remarks(record: Record, names: Columns) -> Iterator[str]:
+    """On what may be read otherwise than the file's writer meant."""
+    if record.fields.get("system"):
+        yield "its system column is read as the system prompt (--columns system= stops that)"
+    for field in {"response", "responses"} & {*names.resorts} & record.columns.keys():
+        column = record.columns[field]
+        yield f"its {column} column is read as the {field} (--columns {field}=NAME reads another)"
+    for name in filter(record.fields.get, _UNREAD):
+        yield f"its {name} column is not shown to the model; to be read, it must be in the prompt's messages"
 
 
 def _record(row: Row, where: str, names: Columns, cells: CellDecoder) -> Record:

@@ -7,7 +7,7 @@ import json
 import os
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
@@ -22,6 +22,10 @@ Rows = Iterable[dict[str, Any]]
 Batch = list[dict[str, Any]]
 _BATCH_ROWS = 1024
 """Also a Parquet file's row group."""
+
+
+class UnwritableError(DataError):
+    """The rows are sound, but this file cannot take them."""
 
 
 def to_json(value: object) -> str:
@@ -39,22 +43,24 @@ def check_writable(path: Path) -> None:
         raise DataError(f"{path} is there already, and is not a plain file")
 
 
-def write_rows(path: Path, rows: Rows) -> None:
-    """The file appears whole or not at all."""
+def write_rows(path: Path, rows: Rows, types: Mapping[str, Any] | None = None) -> None:
+    """The file appears whole or not at all. `types` has the Arrow types of some columns, for Parquet."""
     check_writable(path)
-    unfinished = path.with_name(f"{path.name}.partial")
+    write = partial(_write_parquet, types=types) if _writer_for(path) is _write_parquet else _writer_for(path)
+    # No file of the user's has this name, and what a kill leaves under it is cleared by the next run.
+    unfinished = path.with_name(f".{path.name}.rewardserve-partial")
     try:
         with unfinished.open("wb") as file:
             if path.suffix.lower() == ".gz":
                 with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                    _writer_for(path)(packed, rows, path)
+                    write(packed, rows, path)
             else:
-                _writer_for(path)(file, rows, path)
+                write(file, rows, path)
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
     except OSError as error:
-        raise DataError(f"{path} cannot be written: {error.strerror or error}") from None
+        raise UnwritableError(f"{path} cannot be written: {error.strerror or error}") from None
     finally:
         unfinished.unlink(missing_ok=True)
 
@@ -105,19 +111,25 @@ def _cell(value: object) -> object:
     return guard(value if isinstance(value, str) else _as_text(value))
 
 
-def _write_parquet(file: IO[bytes], rows: Rows, path: Path) -> None:
+def _write_parquet(file: IO[bytes], rows: Rows, path: Path, types: Mapping[str, Any] | None = None) -> None:
     arrow, parquet = (optional(name, "parquet", str(path)) for name in ("pyarrow", "pyarrow.parquet"))
+
+    def type_of(name: str, batch: Batch) -> Any:
+        return types[name] if types and name in types else arrow.array([row.get(name) for row in batch]).type
+
     with _set_aside(rows, path) as (names, batches):
         try:
             schema = arrow.schema([])
             for batch in batches():
-                found = arrow.table({name: [row.get(name) for row in batch] for name in names}).schema
+                found = arrow.schema([(name, type_of(name, batch)) for name in names])
                 schema = arrow.unify_schemas([schema, found], promote_options="permissive")
             with parquet.ParquetWriter(file, schema) as table:
                 for batch in batches():
                     table.write_table(arrow.Table.from_pylist(batch, schema))
         except (arrow.ArrowException, OverflowError, UnicodeError) as error:
-            raise DataError(f"{path}: Parquet needs one type for each column ({error})") from None
+            raise UnwritableError(
+                f"{path}: Parquet needs one type for each column ({error}); JSON Lines does not"
+            ) from None
 
 
 @contextmanager

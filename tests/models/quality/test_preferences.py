@@ -22,6 +22,15 @@ def read(rows, grading, subsets=()):
         ([{**ABC, "place": [3, 1, 2]}], Grading(ranks=["Place"]), {"place": "ba bc ca"}),
         ([{**ABC, "stars": [1, "4.5", 4.5]}], STARS, {"stars": "ba ca"}),
         ([{**ABC, "stars": [False, None, True]}], STARS, {"stars": "ca"}),
+        ([{**ABC, "stars": [1, float("nan"), 2]}], STARS, {"stars": "ca"}),
+        (
+            [
+                {"prompt": "Q", "principle": p, "response": r, "stars": n}
+                for p, r, n in [("kind", "a", 1), ("brief", "b", 2), ("kind", "c", 3)]
+            ],
+            STARS,
+            {"stars": "ca"},
+        ),
         ([{**ABC, "stars": {"x": [1, 1, 2], "y": [2, 1, 1]}}], STARS, {"x": "ca cb", "y": "ab ac"}),
         ([{**ABC, "stars": [{"x": 1, "y": 2}, {"y": 1}, {"x": 2}]}], STARS, {"x": "ca", "y": "ab"}),
         (
@@ -40,6 +49,12 @@ def test_the_pairs_of_each_shape(rows, grading, expected):
     pairs = {name: " ".join(texts[a] + texts[b] for a, b in own) for name, own in found.pairs.items()}
     assert pairs == expected
     assert set(texts) == set("".join(expected.values())) - {" "}
+
+
+def test_a_prompt_written_another_way_is_the_same_for_splitting():
+    prompts = ["Why so?", "why  so?\n", [{"role": "user", "content": "Why so? "}], "Why not?"]
+    found = read([{"prompt": each, "chosen": "a", "rejected": "b"} for each in prompts], Grading())
+    assert [found.prompts.index(key) for key in found.prompts[::2]] == [0, 0, 0, 6]
 
 
 def test_responses_in_no_pair_are_counted():

@@ -4,6 +4,8 @@ import sys
 import time
 from pathlib import Path
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from rewardserve.models.quality.scoring import resume
@@ -127,11 +129,59 @@ def test_a_group_column_parts_rollouts_of_one_prompt(job):
     assert [row["id"] for row in rows] == [4, 9]
 
 
+@pytest.mark.parametrize("condition", ["context", "principle"])
+def test_responses_judged_under_other_conditions_are_no_rivals(job, condition):
+    rows = job.write([{**row, condition: "ab"[row["id"] % 2]} for row in MANY]).run("--best", 1)
+    assert [row["id"] for row in rows] == [8, 9]
+
+
+@pytest.mark.parametrize("separator", ["\r", " "])
+def test_rows_that_share_a_line_number_are_no_rivals(job, separator):
+    rows = [{"prompt": "A", "responses": ["aaa", "aa"]}, {"prompt": "B", "responses": ["b", "bb"]}]
+    job.file.write_text(separator.join(map(json.dumps, rows)))
+    assert [(row["chosen"], row["rejected"]) for row in job.run("--pairs")] == [("aaa", "aa"), ("bb", "b")]
+
+
+def test_an_answer_in_the_messages_does_not_become_part_of_the_prompt(job):
+    messages = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "the right answer"}]
+    with pytest.raises(DataError, match="row 1: its messages end with an answer"):
+        job.write([{"messages": messages, "response": "abc"}]).run()
+    assert job.run("--columns", "prompt=messages")[0]["score"] == 3
+
+
+@pytest.mark.parametrize("flags", [[], ["--best", 1], ["--pairs"]])
+def test_parquet_columns_keep_their_types_and_values(job, flags):
+    own = pyarrow.table(
+        {
+            "time": pyarrow.array([1_700_000_000_123_456_789], pyarrow.timestamp("ns")),
+            "hash": pyarrow.array([2**63 + 5], pyarrow.uint64()),
+            "counts": pyarrow.array([[("a", 1)]], pyarrow.map_(pyarrow.string(), pyarrow.int32())),
+            "vector": pyarrow.array([[0.1]], pyarrow.list_(pyarrow.float32())),
+            "label": pyarrow.array(["a"]).dictionary_encode(),
+            "empty": pyarrow.array([None], pyarrow.string()),
+        }
+    )
+    rows = own.append_column("prompt", [["Q"]]).append_column("responses", [[["a", "bb"]]])
+    pyarrow.parquet.write_table(rows.append_column("system", [["S"]]), job.file)
+    run_score(LengthModel(), job.file, "-o", output := job.file.with_name("out.parquet"), *flags)
+    assert pyarrow.parquet.read_table(output, columns=own.column_names).equals(own)
+
+
+def test_scores_outlast_an_output_that_cannot_take_the_rows(job):
+    rows = [*MANY, {**MANY[0], "id": "last"}]
+    with pytest.raises(DataError, match=r"one type for each column.*kept in .*out\.parquet\.resume"):
+        run_score(LengthModel(), job.write(rows).file, "-o", job.file.with_name("out.parquet"))
+    job.file.with_name("out.parquet.resume").rename(job.resume)
+    assert (job.run(model=(model := LengthModel())), model.seen) == (scored(rows), [])
+
+
 def test_a_model_that_only_ranks(job):
     ranker = LengthModel(can=("rerank",))
     with pytest.raises(DataError, match="row 1 has one response, and length only ranks"):
         job.run(model=ranker)
     assert job.write(RIVALS[2:3]).run(model=ranker)[0]["scores"] == [1, 4, 3]
+    with pytest.raises(DataError, match="no level to hold against --threshold"):
+        job.run("--threshold", 0, "--overwrite", model=ranker)
 
 
 def test_a_failed_pair_stops_the_job_which_then_goes_on_with_truncation(job):
@@ -160,6 +210,14 @@ def test_nothing_of_the_users_is_overwritten(job):
     job.file = job.output
     with pytest.raises(DataError, match="both the input and the output"):
         job.run("--overwrite")
+
+
+def test_an_input_named_like_a_working_file_survives(job):
+    job.file = job.file.rename(job.output.with_name("out.jsonl.partial"))
+    assert (job.run(), job.file.exists()) == (scored(MANY), True)
+    job.file = job.resume
+    with pytest.raises(DataError, match="both the input and the resume file"):
+        job.write(MANY[:1]).run("--overwrite")
 
 
 def test_a_resume_file_torn_at_any_byte_loses_and_doubles_no_row(job, monkeypatch):

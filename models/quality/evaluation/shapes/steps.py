@@ -109,7 +109,12 @@ def best_threshold(scores: Sequence[Floats], labels: Sequence[int]) -> float:
 
 def _read_one(record: Record) -> Row:
     steps = required(record, "steps")
-    label = number(required(record, *_LABEL_COLUMNS), record.where, "the first error")
+    if isinstance(given := required(record, *_LABEL_COLUMNS), bool):
+        raise DataError(
+            f"{record.where}: the first error must be a step's number, not {str(given).lower()}; "
+            "if the label says whether the solution is right, give --columns correct=label"
+        )
+    label = number(given, record.where, "the first error")
     solution = {name: value for name, value in record.fields.items() if name not in RESPONSE_COLUMNS}
     row = Row.of(record, examples_of(solution, record.where), [label])
     if label not in range(CLEAN, len(steps)):

@@ -211,6 +211,14 @@ def test_ratings_are_correlated_within_prompts_and_pooled():
     assert values(evaluated(singly).models[0].figures) == pytest.approx(expected)
 
 
+def test_ratings_under_different_principles_are_not_compared():
+    rows = [
+        {"prompt": "Q", "principle": principle, "response": score, "rating": rating}
+        for principle, score, rating in [("kind", "1", 4), ("kind", "2", 5), ("brief", "3", 1)]
+    ]
+    assert evaluated(rows).models[0].figures["accuracy"].value == 1
+
+
 def test_ratings_without_rivals_are_only_pooled():
     found = evaluated([{"response": str(score), "rating": -score} for score in range(4)])
     assert found.headline == "pooled_rank_correlation"
@@ -228,6 +236,8 @@ def test_ratings_without_rivals_are_only_pooled():
         ([{"response": "1", "correct": "maybe"}], "row 1: correct must be true or false"),
         ([{"response": "1", "rating": 1}, {"response": "1"}], "row 2 has no rating"),
         ([{"response": "1", "rating": "nan"}], "row 1: a rating must be a number"),
+        ([{"response": "1", "rating": "1,234"}], "row 1: a rating must be a number"),
+        ([{"steps": ["1", "2"], "label": True}], "row 1: the first error must be a step's number, not true"),
         ([solution([1, 2], 2)], "row 1: the first error must be a step from 0 to 1"),
         ([listed([1, 2, 3], [1, 2, 3], domain="chat"), listed([1], [2])], "row 2: RM-Bench has three"),
         ([listed([1], [2], subset="Ties", id="7")], "row 1: a Ties row's id"),

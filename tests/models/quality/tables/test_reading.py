@@ -113,6 +113,8 @@ PAIR = {"prompt": "Q", "chosen": "a", "rejected": "b"}
     [
         ({"instruction": "Add", "input": "1 2", "output": "3"}, {"prompt": "Add\n\n1 2", "response": "3"}),
         ({"instruction": "Add", "input": "", "output": "3"}, {"prompt": "Add", "response": "3"}),
+        ({"instruction": "Square", "input": 0, "output": "0"}, {"prompt": "Square\n\n0", "response": "0"}),
+        ({"messages": [USER, ONE], "output": "a"}, {"prompt": "Q", "response": "a"}),
         ({"input": "Q", "answer": "a"}, {"prompt": "Q", "response": "a"}),
         ({"problem": "Q", "output": "a", "answer": "4"}, {"prompt": "Q", "response": "a", "answer": "4"}),
         ({"prompt": "Q", "response": None, "answer": "4"}, {"prompt": "Q", "answer": "4"}),
@@ -138,6 +140,25 @@ def test_common_shapes(read, row, fields):
 def test_a_row_that_lacks_its_response_does_not_get_the_right_answer(read):
     rows = read(lines({"prompt": "Q", "output": "a", "answer": "4"}, {"prompt": "Q", "answer": "4"}))
     assert "response" not in rows[1]
+
+
+def test_nor_does_a_first_row(read):
+    with pytest.raises(DataError, match="row 2 has a response beside its answer"):
+        read(lines({"prompt": "Q", "answer": "4"}, {"prompt": "Q", "output": "a", "answer": "4"}))
+
+
+def test_doubtful_readings_are_told_once(read, caplog):
+    read(lines(*[{"prompt": "Q", "output": "a", "answer": "4", "history": []}] * 2))
+    assert not caplog.text
+    read(lines(*[{"prompt": "Q", "prediction": "a", "Answer": "4", "history": [["Hi", "Hello"]]}] * 2))
+    assert caplog.text.count("its Answer column is read as the response") == 1
+    assert caplog.text.count("its history column is not shown to the model") == 1
+
+
+def test_a_table_inside_a_cell_is_not_the_header(read):
+    row = {"prompt": "Fill in:\nInput|Output\n1|2", "reply": "a"}
+    assert read(table(header=row, rows=[row])) == [row]
+    assert read('On 5" disks\n' + table()) == ROWS
 
 
 def test_columns_can_be_mapped_and_ignored(read):
@@ -193,7 +214,10 @@ def test_rows_past_the_limit_are_not_read(read):
 
 @pytest.mark.parametrize(
     ("value", "number"),
-    [(" 4.5", 4.5), ("4,5", 4.5), ("\uff14", 4), (True, 1), ("1,234", None), ("1e999", None)],
+    [
+        *[(" 4.5", 4.5), ("4,5", 4.5), ("\uff14", 4), (True, 1), ("+1", 1), ("-.5", -0.5)],
+        *[(value, None) for value in ("1,234", "1e999", 10**309, float("nan"))],
+    ],
 )
 def test_numbers_written_as_text(value, number):
     assert as_number(value) == number
