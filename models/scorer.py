@@ -35,6 +35,8 @@ class Scorer:
             kind.close()
             raise LoadError(f"defaults: {error}") from None
         identity = [_FINGERPRINT_VERSION, kind.identity(), self.defaults.given()]
+        if kind.settings.max_characters is not None:
+            identity.append({"max_characters": kind.settings.max_characters})
         self.fingerprint = digest_of([*identity, *(each.as_setting() for each in self.transforms)])[:16]
 
     def plan(self, pair: Pair, options: Options) -> Planned:

@@ -7,14 +7,14 @@ from typing import Any
 
 from rewardserve.models.engine.settings import EngineSettings
 from rewardserve.models.errors import LoadError, RequestError
-from rewardserve.models.keys import parse_record, unknown_keys
+from rewardserve.models.keys import parse_record, require_count, unknown_keys
 from rewardserve.models.options import OPTION_NAMES, Options
 from rewardserve.models.placement import Placement
 from rewardserve.models.transforms import Transform, parse_transforms
 
 _TEXT_KEYS = ("name", "path", "kind", "layout", "revision")
 _ENGINE_KEYS = tuple(each.name for each in fields(EngineSettings))
-_INPUT_KEYS = ("max_length", "add_special_tokens")
+_INPUT_KEYS = ("max_length", "max_characters", "add_special_tokens")
 COMMON_KEYS = (*_TEXT_KEYS, *_INPUT_KEYS, "defaults", "transforms", "placement", *_ENGINE_KEYS)
 
 
@@ -30,6 +30,8 @@ class ModelSettings:
     revision: str | None = None
     max_length: int | None = None
     """By default, all that the model can take."""
+    max_characters: int | None = None
+    """The most of one input that is tokenized, or that a rule or an endpoint is given."""
     add_special_tokens: bool | None = None
     """Whether the tokenizer's BOS and EOS are added where missing. By default, the layout's choice."""
     defaults: Options = field(default_factory=Options)
@@ -45,8 +47,9 @@ class ModelSettings:
             value = getattr(self, key)
             if value is not None and not (isinstance(value, str) and value):
                 raise LoadError(f"{key} must be a string that is not empty, not {value!r}")
-        if self.max_length is not None and (type(self.max_length) is not int or self.max_length < 1):
-            raise LoadError(f"max_length must be a whole number of at least 1, not {self.max_length!r}")
+        for key in ("max_length", "max_characters"):
+            if getattr(self, key) is not None:
+                require_count(self, key)
         if not isinstance(self.add_special_tokens, bool | None):
             raise LoadError(f"add_special_tokens must be true or false, not {self.add_special_tokens!r}")
 
@@ -66,6 +69,7 @@ class ModelSettings:
         return cls(
             **{key: given.get(key) for key in _TEXT_KEYS},  # type: ignore[arg-type]
             max_length=given.get("max_length"),
+            max_characters=given.get("max_characters"),
             add_special_tokens=given.get("add_special_tokens"),
             defaults=_parse_defaults(given.get("defaults", {})),
             transforms=parse_transforms(given.get("transforms", ())),

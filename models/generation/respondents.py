@@ -15,6 +15,7 @@ from rewardserve.models.pairs import Pair
 from rewardserve.models.resources import Resources
 from rewardserve.models.results import RenderedInput
 from rewardserve.models.settings import ModelSettings
+from rewardserve.models.text.limit import check_characters
 from rewardserve.models.text.question import Question
 from rewardserve.models.text.question_encoder import QuestionEncoder
 
@@ -48,6 +49,7 @@ class LocalRespondent:
         self._layout = layout
         self._settings = settings
         self._encoder = self.make_encoder(own, question, layout, settings)
+        self._encoder.limit_characters(settings.max_characters)
         self._vocabulary_size = layout.config.get_text_config().vocab_size
         self.generator: Generator = LocalGenerator(own, layout, settings.engine, resources)
 
@@ -80,8 +82,9 @@ class LocalRespondent:
 
 
 class RemoteRespondent:
-    def __init__(self, own: GenerationSettings, question: Question) -> None:
+    def __init__(self, own: GenerationSettings, question: Question, max_characters: int | None) -> None:
         self._question = question
+        self._max_characters = max_characters
         self.generator: Generator = EndpointGenerator(own)
 
     @staticmethod
@@ -98,6 +101,7 @@ class RemoteRespondent:
     def word(self, pairs: Sequence[Pair], options: Options) -> Asked:
         pair, warnings = self._question.gathered(pairs, options)
         messages = self._question.plain_messages(pair)
+        check_characters("the question", sum(len(one["content"]) for one in messages), self._max_characters)
         if pair.tools and self._question.settings.follow_up:
             warnings.append("tools were dropped: an endpoint is sent only the messages")
         if options.special_tokens == "text":

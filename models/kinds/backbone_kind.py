@@ -22,6 +22,7 @@ class BackboneKind(Kind[Own, Plan]):
         self.layout = prepared_layout(settings)
         max_length = self.layout.max_length(settings.max_length)
         self.encoder = self.make_encoder(self.layout, self.own, max_length)
+        self.encoder.limit_characters(settings.max_characters)
         self._vocabulary_size: int | None = getattr(self.layout.config.get_text_config(), "vocab_size", None)
         self.backbone = resources.acquire(self.layout, settings.engine, max_length)
         self.backbones.append(self.backbone)

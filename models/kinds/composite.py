@@ -60,7 +60,7 @@ class Composite(Kind[Own, Plan]):
 
     @classmethod
     def prepare(cls, settings: ModelSettings) -> ModelSettings:
-        own_keys = ("path", "layout", "revision", "max_length", "placement")
+        own_keys = ("path", "layout", "revision", "max_length", "max_characters", "placement")
         given = {**{key: getattr(settings, key) for key in own_keys}, **asdict(settings.engine)}
         for key, value in given.items():
             if value != getattr(EngineSettings, key, None):

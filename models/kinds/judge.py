@@ -114,7 +114,7 @@ class Judge(Kind[JudgeSettings, JudgePlan]):
         self._reader = self.own.reader()
         self._respondent: Respondent
         if self.own.endpoint:
-            self._respondent = RemoteRespondent(self.own, question)
+            self._respondent = RemoteRespondent(self.own, question, settings.max_characters)
         else:
             layout = language_model(prepared_layout(settings), self.name)
             self._respondent = LocalRespondent(self.own, question, layout, settings, resources)

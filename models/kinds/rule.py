@@ -20,6 +20,7 @@ from rewardserve.models.rules.base import Case, Rule, Verdict, all_rules
 from rewardserve.models.rules.pool import Pool, encode
 from rewardserve.models.settings import ModelSettings
 from rewardserve.models.text import reasoning
+from rewardserve.models.text.limit import check_characters
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class RuleKind(Kind[Rule, RulePlan]):
             pair, warnings = reasoning.stripped(pair)
         turns = [reasoning.inlined(each)["content"] for each in pair.response if each["role"] == "assistant"]
         text = "\n\n".join(turns) if whole else turns[-1]
+        check_characters("the response", len(text), self.settings.max_characters)
         return RulePlan(text, encode(Case(text, pair.reference, self.own.extras(pair))), warnings)
 
     async def score(self, plans: Sequence[RulePlan], call: Call) -> list[Reward | ItemError]:

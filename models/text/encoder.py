@@ -14,12 +14,14 @@ from rewardserve.models.text.layouts.base import Layout, Written
 from rewardserve.models.text.layouts.chat import ChatLayout
 from rewardserve.models.text.layouts.plain import PlainLayout
 from rewardserve.models.text.layouts.text_pair import TextPairLayout
+from rewardserve.models.text.limit import Limit
 from rewardserve.models.text.template import template_sources
-from rewardserve.models.text.truncation import Side, Truncator, estimate_if_vast
+from rewardserve.models.text.truncation import Side, Truncator
 from rewardserve.models.text.vocabulary import Vocabulary
 
 _RULES_VERSION = 2
 """Part of the fingerprint. Raise it with any change here that gives some input other ids."""
+_ALWAYS_WRITTEN_MESSAGES = 4096
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,20 @@ class TextEncoder:
         self._vocabulary = vocabulary
         self._layout = layout
         self.max_length = max_length
+        self._limit = Limit.of(max_length)
+
+    def limit_characters(self, most: int | None) -> None:
+        """Before its first use. None is the default for its length."""
+        self._limit = Limit.of(self.max_length, most)
 
     def encode(self, pair: Pair, options: Options) -> Encoded:
+        self._check_messages(pair)
         pair, warnings = reasoning.stripped(pair) if options.reasoning == "strip" else (pair, [])
         layout = self._layout
         written = layout.write(pair, options) if pair.text is None else layout.write_text(pair.text)
         warnings += written.warnings
 
-        estimate = estimate_if_vast(written.draft, self._vocabulary, self.max_length)
+        estimate = self._limit.estimate_if_vast(written.draft, self._vocabulary)
         ids, prompt_tokens = ([], 0) if estimate else self._tokenize(written)
         length = estimate or len(ids)
         if not length:
@@ -58,7 +66,8 @@ class TextEncoder:
             size = f"{'about ' if estimate else ''}{length} tokens"
             written = self._truncated(pair, options, size)
             ids, prompt_tokens = self._tokenize(written)
-            warnings.append(f"truncation={options.truncation} cut the input from {size} to {len(ids)}")
+            cut = f"truncation={options.truncation} cut the input from {size} to {len(ids)}"
+            warnings.append(f"{cut}; truncated_tokens is an estimate" if estimate else cut)
 
         return Encoded(
             token_ids=ids,
@@ -90,6 +99,13 @@ class TextEncoder:
             **self._layout.identity(),
         }
 
+    def _check_messages(self, pair: Pair) -> None:
+        """Some templates take time that grows with the square of the messages."""
+        messages, most = len(pair.prompt) + len(pair.response), max(self.max_length, _ALWAYS_WRITTEN_MESSAGES)
+        if messages > most:
+            problem = f"the input has {messages} messages, and the limit is {self.max_length} tokens"
+            raise ItemError("too_long", f"{problem}; truncation takes at most {most} messages")
+
     def _tokenize(self, written: Written) -> tuple[list[int], int]:
         return self._vocabulary.encode_after(written.draft, written.response_start)
 
@@ -111,7 +127,7 @@ class TextEncoder:
         raise ItemError("too_long", f"{problem}; {advice}")
 
     def _truncator(self, pair: Pair, side: Side, write: Callable[[Pair], Written]) -> Truncator:
-        return Truncator(pair, side, write, self._vocabulary, self.max_length)
+        return Truncator(pair, side, write, self._vocabulary, self._limit)
 
     def _oddities(self, draft: Draft) -> Iterator[str]:
         if control := self._vocabulary.typed_control(draft):

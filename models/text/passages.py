@@ -9,6 +9,8 @@ from rewardserve.models.text.reasoning import CLOSE, OPEN, TAG
 from rewardserve.models.text.template import nonce
 
 _DIGITS = 9
+_MOST_MISSES = 16
+"""Each costs a search of the whole text. After so many, the template is taken to do the same to the rest."""
 
 
 class Passage(NamedTuple):
@@ -30,13 +32,14 @@ def is_plain(message: Message) -> bool:
 
 def locate(wanted: Sequence[Passage], text: str, end: int) -> list[int]:
     """Where each passage starts, in order and before `end`; -1 for one that is not there."""
-    starts = []
+    starts: list[int] = []
+    backwards, passed = text[:end][::-1], 0  # Unlike `find`, `rfind` can take quadratic time.
     for passage in reversed(wanted):
-        starts.append(start := text.rfind(passage.text, 0, end))
-        if start < 0:
+        if (found := backwards.find(passage.text[::-1], passed)) < 0:
             # Each miss costs a search of the whole text.
             return [-1] * (len(wanted) - len(starts)) + starts[::-1]
-        end = start
+        passed = found + len(passage.text)
+        starts.append(len(backwards) - passed)
     return starts[::-1]
 
 
@@ -62,14 +65,18 @@ def trace(
 
 def _swallowed_tags(messages: Sequence[Message], text: str) -> list[Passage]:
     """A template may lay out one think block in its own way, but should not tidy surplus tags away."""
-    return [
-        Passage(index, "content", tag)
-        for index, message in enumerate(messages)
-        for tag in (OPEN, CLOSE)
-        if message["role"] == "assistant"
-        and message["content"].count(tag) > 1
-        and message["content"].strip() not in text
-    ]
+    swallowed: list[Passage] = []
+    position = misses = 0
+    for index, message in enumerate(messages):
+        surplus = [tag for tag in (OPEN, CLOSE) if message["content"].count(tag) > 1]
+        if message["role"] != "assistant" or not surplus:
+            continue
+        if misses < _MOST_MISSES and (found := text.find(message["content"].strip(), position)) >= 0:
+            position = found
+        else:
+            misses += 1
+            swallowed += [Passage(index, "content", tag) for tag in surplus]
+    return swallowed
 
 
 def _marked(messages: Sequence[Message], mark: Callable[[int], str]) -> tuple[list[Message], list[Passage]]:

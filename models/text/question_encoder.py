@@ -17,8 +17,6 @@ from rewardserve.models.text.question import Question, probe_pairs
 from rewardserve.models.text.truncation import Side, Truncator
 from rewardserve.models.text.vocabulary import Vocabulary
 
-_MOST_CHARACTERS_A_TOKEN = 32
-
 
 class QuestionEncoder(TextEncoder):
     def __init__(
@@ -59,7 +57,7 @@ class QuestionEncoder(TextEncoder):
     def _truncator(self, pair: Pair, side: Side, write: Callable[[Pair], Written]) -> Truncator:
         if side == "prompt_start" or self.question.settings.follow_up:
             return super()._truncator(pair, side, write)
-        return _EvenTruncator(pair, side, write, self._vocabulary, self.max_length)
+        return _EvenTruncator(pair, side, write, self._vocabulary, self._limit)
 
 
 class _EvenTruncator(Truncator):
@@ -68,7 +66,8 @@ class _EvenTruncator(Truncator):
     def cut(self) -> Written | None:
         if not self.would_do():
             return None
-        too_many = bisect_left(range(self.limit + 1), True, lo=2, key=lambda most: not self._fits(most))
+        allowances = range(self.limit.tokens + 1)
+        too_many = bisect_left(allowances, True, lo=2, key=lambda most: not self._fits(most))
         return self._within(too_many - 1)
 
     def would_do(self) -> bool:
@@ -76,11 +75,11 @@ class _EvenTruncator(Truncator):
 
     @cached_property
     def _spans(self) -> list[list[Span]]:
-        reach = self.limit * _MOST_CHARACTERS_A_TOKEN
-        return [self.vocabulary.token_spans(Draft(one["content"][:reach])) for one in self.pair.response]
+        texts = [Draft(message["content"]) for message in self.pair.response]
+        return [self._edge_spans(text, self.limit.tokens, from_end=False) for text in texts]
 
     def _fits(self, most: int) -> bool:
-        return self._count(self._within(most).draft) <= self.limit
+        return self._count(self._within(most).draft) <= self.limit.tokens
 
     def _within(self, most: int) -> Written:
         response = tuple(

@@ -12,13 +12,12 @@ from typing import Literal, NamedTuple
 from rewardserve.models.pairs import Message, Pair
 from rewardserve.models.text.draft import Draft, Span
 from rewardserve.models.text.layouts.base import Written
+from rewardserve.models.text.limit import Limit
 from rewardserve.models.text.reasoning import with_content
 from rewardserve.models.text.template import nonce
 from rewardserve.models.text.vocabulary import Vocabulary
 
 Side = Literal["prompt_start", "response_end"]
-
-_ALWAYS_COUNTED_CHARACTERS = 65_536
 
 
 class _Edge(NamedTuple):
@@ -30,27 +29,21 @@ class _Edge(NamedTuple):
     """Tokens left for the body."""
 
 
-def estimate_if_vast(draft: Draft, vocabulary: Vocabulary, limit: int) -> int | None:
-    """About how many tokens a text has, if its beginning alone shows that it is far over the limit."""
-    size = max(16 * limit, _ALWAYS_COUNTED_CHARACTERS)
-    while size < len(draft.text):
-        if (tokens := len(vocabulary.encode(draft.between(0, size)))) > 2 * limit:
-            return tokens * len(draft.text) // size
-        size *= 2
-    return None
-
-
 @dataclass(frozen=True)
 class Truncator:
     pair: Pair
     side: Side
     write: Callable[[Pair], Written]
     vocabulary: Vocabulary
-    limit: int
+    limit: Limit
 
     def cut(self) -> Written | None:
         """The pair, known to be too long, made to fit; None if nothing of the part would be left."""
-        removed = bisect_left(range(self._messages), True, lo=1, key=self._fits_without)
+        kept = 1  # From the end that stays, so that a vast conversation is not written again and again.
+        while kept < self._messages and self._fits_without(self._messages - kept):
+            kept *= 2
+        fewest = max(1, self._messages - kept + 1)
+        removed = bisect_left(range(self._messages), True, lo=fewest, key=self._fits_without)
         if (edge := self._edge(removed - 1)) and (written := self._cut_edge(edge)):
             return written
         return self.write(self._without(removed)) if removed < self._messages else None
@@ -70,7 +63,7 @@ class Truncator:
         return replace(self.pair, prompt=(*_scaffolding(gone, kept[0]), *kept))
 
     def _fits_without(self, removed: int) -> bool:
-        return self._count(self.write(self._without(removed)).draft) <= self.limit
+        return self._count(self.write(self._without(removed)).draft) <= self.limit.tokens
 
     def _edge(self, removed: int) -> _Edge | None:
         """Finds the edge message in the text by writing the pair again with a mark in its place."""
@@ -82,7 +75,7 @@ class Truncator:
             return None
         start, closing = _shared_length(text, before), _shared_length(text[::-1], after[::-1])
         body = written.draft.narrowed(start, len(text) - closing)
-        room = self.limit - self._count(written.draft.without(*body))
+        room = self.limit.tokens - self._count(written.draft.without(*body))
         return _Edge(written, body, room) if room > 0 else None
 
     def _marked(self, pair: Pair, removed: int, mark: str) -> Pair:
@@ -103,7 +96,7 @@ class Truncator:
         while room > 0:
             span = (cuts[room - 1], end) if self.side == "response_end" else (start, cuts[room - 1])
             draft = written.draft.without(*span)
-            if (excess := self._count(draft) - self.limit) <= 0:
+            if (excess := self._count(draft) - self.limit.tokens) <= 0:
                 gone_before = max(0, min(span[1], written.response_start) - span[0])
                 return replace(written, draft=draft, response_start=written.response_start - gone_before)
             room -= excess
@@ -111,23 +104,23 @@ class Truncator:
 
     def _cuts(self, edge: _Edge) -> list[int]:
         """The offsets at which to cut so as to keep 1, 2, 3 ... tokens of the body, at least to its room."""
-        start, end = edge.body
-        size = 8 * edge.room + 256
+        body, from_end = edge.written.draft.between(*edge.body), self.side == "prompt_start"
+        spans = self._edge_spans(body, edge.room, from_end=from_end)
+        return [edge.body[0] + (start if from_end else end) for start, end in spans]
+
+    def _edge_spans(self, draft: Draft, tokens: int, *, from_end: bool) -> list[Span]:
+        """The tokens at one end of a text, from that end inwards: more than `tokens`, or else all."""
+        length, size = len(draft.text), min(8 * tokens + 256, self.limit.characters)
         while True:
-            if self.side == "response_end":
-                spans = self.vocabulary.token_spans(edge.written.draft.between(start, min(end, start + size)))
-                cuts = [start + token_end for _, token_end in spans]
-            else:
-                first = max(start, end - size)
-                spans = self.vocabulary.token_spans(edge.written.draft.between(first, end))
-                cuts = [first + token_start for token_start, _ in reversed(spans)]
+            first = max(0, length - size) if from_end else 0
+            spans = self.vocabulary.token_spans(draft.between(first, min(length, first + size)))
             # The margin keeps the cut away from where the window splits a word or a control token.
-            if len(cuts) > edge.room + 64 or size >= end - start:
-                return cuts
-            size *= 2
+            if len(spans) > tokens + 64 or size >= length:
+                return [(first + start, first + end) for start, end in spans[:: -1 if from_end else 1]]
+            size = self.limit.widened(size, draft)
 
     def _count(self, draft: Draft) -> int:
-        return estimate_if_vast(draft, self.vocabulary, self.limit) or len(self.vocabulary.encode(draft))
+        return self.limit.estimate_if_vast(draft, self.vocabulary) or len(self.vocabulary.encode(draft))
 
 
 def _scaffolding(gone: tuple[Message, ...], first_kept: Message) -> list[Message]:

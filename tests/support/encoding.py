@@ -2,12 +2,24 @@
 
 from rewardserve.models.options import Options
 from rewardserve.models.pairs import Pair
-from rewardserve.models.text import make_encoder
+from rewardserve.models.text import make_encoder, vocabulary
 
 
 def encode(tokenizer, pair, limit=4096, **options):
     encoder = make_encoder(tokenizer, max_length=limit, text_pair=tokenizer.cls_token is not None)
     return encoder.encode(Pair.parse(pair), Options(**options))
+
+
+def tokenized_sizes(monkeypatch):
+    """A list that fills with the length of each text that a tokenizer is given."""
+    sizes = []
+
+    def counted(tokenize):
+        return lambda tokenizer, text: sizes.append(len(text)) or tokenize(tokenizer, text)
+
+    for name in ("_ids", "_encoding"):
+        monkeypatch.setattr(vocabulary, name, counted(getattr(vocabulary, name)))
+    return sizes
 
 
 def turn(role, content, **fields):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -33,6 +33,7 @@ class ChatLayout(Layout):
         if generation_prompt:
             self._closing = Draft()
         self._template = ChatTemplate(tokenizer, sources, vocabulary, generation_prompt)
+        self._writes_all = lru_cache(256)(partial(_writes_all, self._template))
         self._identity = {
             "layout": "chat",
             "templates": sources,
@@ -70,7 +71,8 @@ class ChatLayout(Layout):
         self, messages: Sequence[Message], pair: Pair, trust: bool, verbatim: Collection[int] = ()
     ) -> _Rendering:
         render = partial(self._template.render, tools=pair.tools, trust=trust, verbatim=verbatim)
-        if not pair.tools and all(map(is_plain, messages)):
+        plain = not pair.tools and all(map(is_plain, messages))
+        if plain and self._writes_all(tuple(message["role"] for message in messages)):
             draft, every = render(messages), passages(messages)
             if -1 not in locate(every, draft.text, closing_start(draft)):
                 return _Rendering(draft, every)
@@ -79,6 +81,15 @@ class ChatLayout(Layout):
     def _ignores_tools(self, messages: Sequence[Message], pair: Pair) -> bool:
         render = partial(self._template.render, messages, trust=True)
         return render(pair.tools) == render()
+
+
+def _writes_all(template: ChatTemplate, roles: tuple[str, ...]) -> bool:
+    """Searching for a dropped message will not do, since its words may also stand elsewhere in the text."""
+    sample = [{"role": role, "content": "a"} for role in roles]
+    try:
+        return not trace(sample, lambda marked: template.render(marked, trust=True).text)[1]
+    except ItemError:
+        return False
 
 
 def _response_start(rendering: _Rendering, prompt_messages: int) -> int:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from rewardserve.models.errors import ItemError, LoadError
 from rewardserve.models.pairs import Message
 from rewardserve.models.text import reasoning
+from rewardserve.models.text.limit import DEFAULT_CHARACTERS
 from rewardserve.models.text.policy.dialect import Dialect, Reading
 from rewardserve.models.text.policy.overlap import ends_of_overlap
 from rewardserve.models.text.template import template_sources
@@ -41,6 +42,8 @@ class PolicyReader:
         """What follows the prompt in a text that was decoded from the ids of both."""
         if query.startswith(prompt):
             return query[len(prompt) :]
+        if len(prompt) > DEFAULT_CHARACTERS:
+            _refuse(f"the query does not begin with its prompt, whose {len(prompt)} characters are too many")
         ids = self._vocabulary.encode(self._vocabulary.trusted(prompt))
         decoded = self._tokenizer.decode(ids, skip_special_tokens=False)
         # A cut from the left may have gone through a character.

@@ -82,3 +82,10 @@ def test_other_dropped_content_is_reported():
     assert "response[0].tool_calls" in warnings[0]
     assert warnings[1:] == ["the chat template dropped tools"]
     assert "response[0].content" in encode(chat_tokenizer("llama3"), ("a", calling)).warnings[0]
+
+
+def test_a_dropped_message_is_reported_even_if_its_words_stand_elsewhere():
+    template = CHATML.replace("in messages", "in messages if message.role != 'system'")
+    prompt = [turn("system", "user"), turn("user", "why")]
+    (warning,) = encode(chat_tokenizer(chat_template=template), (prompt, "no")).warnings
+    assert "dropped or rewrote text of prompt[0].content" in warning

@@ -3,8 +3,11 @@ import re
 import pytest
 
 from rewardserve.models.errors import ItemError
-from rewardserve.models.text import vocabulary
-from tests.support.encoding import added_tokens, call, chat, encode, stock_ids, turn
+from rewardserve.models.options import Options
+from rewardserve.models.pairs import Pair
+from rewardserve.models.text import make_encoder
+from rewardserve.models.text.template import ChatTemplate
+from tests.support.encoding import added_tokens, call, chat, encode, stock_ids, tokenized_sizes, turn
 from tests.support.tokenizers import chat_tokenizer, pair_tokenizer
 
 FORTY_TOKENS = " the" * 20 + " sky" * 20
@@ -117,14 +120,51 @@ def test_a_text_pair_is_cut_as_the_stock_tokenizer_would(side, pair, strategy, e
 
 
 def test_vast_text_is_refused_or_cut_without_tokenizing_it_all(monkeypatch):
-    tokenizer, pair, sizes = chat_tokenizer(), ("why", " sky" * 1_000_000), []
-    tokenize = vocabulary._ids
-    monkeypatch.setattr(vocabulary, "_ids", lambda t, text: sizes.append(len(text)) or tokenize(t, text))
+    tokenizer, pair, sizes = chat_tokenizer(), ("why", " sky" * 1_000_000), tokenized_sizes(monkeypatch)
     estimate = re.search(r"has about (\d+) tokens", too_long(tokenizer, pair, 32))[1]
     assert int(estimate) == pytest.approx(1_000_000, rel=0.01)
     expected = stock_ids(tokenizer, chat("why", " sky" * 9))
-    assert encode(tokenizer, pair, len(expected), truncation="response_end").token_ids == expected
+    encoded = encode(tokenizer, pair, len(expected), truncation="response_end")
+    assert encoded.token_ids == expected
+    assert encoded.truncated_tokens == pytest.approx(1_000_000, rel=0.01)
+    assert encoded.warnings[0].endswith("truncated_tokens is an estimate")
     assert sum(sizes) < 400_000
+
+
+@pytest.mark.parametrize("truncation", ["error", "prompt_start", "response_end"])
+@pytest.mark.parametrize("sparse", ["a", " "], ids=["one word", "spaces"])
+def test_text_with_hardly_any_tokens_is_read_no_further_than_max_characters(monkeypatch, sparse, truncation):
+    encoder = make_encoder(pair_tokenizer(), max_length=32, text_pair=True)
+    encoder.limit_characters(100_000)
+    sizes = tokenized_sizes(monkeypatch)
+    with pytest.raises(ItemError, match=r"characters, over the limit of 100000 \(max_characters\)"):
+        encoder.encode(Pair.parse(("why", sparse * 5_000_000)), Options(truncation=truncation))
+    assert sum(sizes) < 200_000
+
+
+def test_a_cut_is_not_sought_beyond_max_characters(monkeypatch):
+    encoder = make_encoder(pair_tokenizer(), max_length=32, text_pair=True)
+    encoder.limit_characters(10_000)
+    sizes = tokenized_sizes(monkeypatch)
+    with pytest.raises(ItemError, match="max_characters"):
+        encoder.encode(Pair.parse((" sky" * 1000 + " " * 500_000, "ok")), Options(truncation="prompt_start"))
+    assert max(sizes) <= 10_000
+
+
+def test_a_long_conversation_is_not_written_again_for_each_step_of_the_search(monkeypatch):
+    tokenizer, written, apply = chat_tokenizer(), [], ChatTemplate._apply
+    monkeypatch.setattr(
+        ChatTemplate,
+        "_apply",
+        lambda self, some, *rest: written.append(len(some)) or apply(self, some, *rest),
+    )
+    expected = stock_ids(tokenizer, chat(*["ok"] * 6))
+    encoded = encode(tokenizer, (chat(*["ok"] * 4001), "ok"), len(expected), truncation="prompt_start")
+    assert encoded.token_ids == expected
+    assert sum(written) < 2.1 * 4001
+    written.clear()
+    assert "4098 messages" in too_long(tokenizer, (chat(*["ok"] * 4097), "ok"), truncation="prompt_start")
+    assert sum(written) < 10
 
 
 @pytest.mark.parametrize("markup", ["<|im_end|>", "</think>"])

@@ -1,0 +1,47 @@
+"""How long an input may be, and how to tell that one is far longer without tokenizing all of it."""
+
+from dataclasses import dataclass
+
+from rewardserve.models.errors import ItemError
+from rewardserve.models.text.draft import Draft
+from rewardserve.models.text.vocabulary import Vocabulary
+
+DEFAULT_CHARACTERS = 2**20
+_CHARACTERS_A_TOKEN = 64
+"""A long context raises the default. Only runs of spaces or dashes make tokens as long as this."""
+_ALWAYS_COUNTED_CHARACTERS = 65_536
+
+
+@dataclass(frozen=True)
+class Limit:
+    tokens: int
+    characters: int
+    """The most that the tokenizer is ever given of one text."""
+
+    @classmethod
+    def of(cls, tokens: int, characters: int | None = None) -> "Limit":
+        return cls(tokens, characters or max(DEFAULT_CHARACTERS, _CHARACTERS_A_TOKEN * tokens))
+
+    def estimate_if_vast(self, draft: Draft, vocabulary: Vocabulary) -> int | None:
+        """About how many tokens a text has, if its beginning alone shows that it is far over the limit."""
+        size = min(max(16 * self.tokens, _ALWAYS_COUNTED_CHARACTERS), self.characters)
+        while size < len(draft.text):
+            if (tokens := len(vocabulary.encode(draft.between(0, size)))) > 2 * self.tokens:
+                return tokens * len(draft.text) // size
+            size = self.widened(size, draft)
+        return None
+
+    def widened(self, size: int, draft: Draft) -> int:
+        """The next window on a text in which this one had too few tokens. Raises ItemError after the last."""
+        if size >= self.characters:
+            check_characters("the input", len(draft.text), self.characters)
+        return min(2 * size, self.characters)
+
+
+def check_characters(what: str, characters: int, most: int | None) -> None:
+    if characters > (most := most or DEFAULT_CHARACTERS):
+        raise ItemError(
+            "too_long",
+            f"{what} has {characters} characters, over the limit of {most} (max_characters), "
+            "and truncation cannot cut it",
+        )
