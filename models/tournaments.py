@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rewardserve.models.errors import ItemError, ScoringError
+from rewardserve.models.errors import ItemError, ModelFault, ScoringError
 from rewardserve.models.kinds.base import Preference, Reward
 
 Match = tuple[int, int]
@@ -49,7 +49,7 @@ class _Bout:
 class Tournament:
     show: Callable[[Sequence[Match]], Awaitable[Sequence[Showing | ItemError]]]
     sizes: Sequence[int]
-    """Of the candidates. A match that fails is laid to the longer one, other things being equal."""
+    """Of the candidates. A failed match that neither side accounts for is laid to the longer one."""
 
     async def compare(self) -> Preference:
         (bout,) = (await self._play([(0, 1)])).values()
@@ -66,7 +66,7 @@ class Tournament:
 
     async def _round_robin(self, everyone: list[int]) -> dict[int, Reward | ItemError]:
         results = await self._play(list(combinations(everyone, 2)))
-        rewards: dict[int, Reward | ItemError] = {**self._blame(results)}
+        rewards: dict[int, Reward | ItemError] = {**await self._blame(results)}
         sound = [candidate for candidate in everyone if candidate not in rewards]
         wins = np.full((len(sound), len(sound)), 0.5)
         played: list[list[_Bout]] = [[] for _ in sound]
@@ -98,7 +98,7 @@ class Tournament:
         rounds = 0
         while len(left) > 1:
             results = await self._play(list(zip(left[::2], left[1::2], strict=False)))
-            rewards.update(self._blame(results))
+            rewards.update(await self._blame(results))
             for (a, b), bout in results.items():
                 if isinstance(bout, _Bout):
                     played[a].append(bout)
@@ -124,16 +124,28 @@ class Tournament:
             for match, one, two in zip(matches, showings[::2], showings[1::2], strict=True)
         }
 
-    def _blame(self, results: dict[Match, _Bout | ItemError]) -> dict[int, ItemError]:
+    async def _blame(self, results: dict[Match, _Bout | ItemError]) -> dict[int, ItemError]:
         """Few candidates that account for all failed matches, so that one bad response spoils no others."""
         failed = {match: result for match, result in results.items() if isinstance(result, ItemError)}
-        blamed = {}
+        blamed = await self._failing_alone(results)
+        failed = {match: error for match, error in failed.items() if blamed.keys().isdisjoint(match)}
         while failed:
             counts = Counter(candidate for match in failed for candidate in match)
             _, _, worst = max((count, self.sizes[one], one) for one, count in counts.items())
             blamed[worst] = next(error for match, error in failed.items() if worst in match)
             failed = {match: error for match, error in failed.items() if worst not in match}
         return blamed
+
+    async def _failing_alone(self, results: dict[Match, _Bout | ItemError]) -> dict[int, ItemError]:
+        """Shows each suspect against itself, or a short response could win by breaking all its matches."""
+        faults = [match for match, result in results.items() if isinstance(result, ModelFault)]
+        cleared = {one for match, result in results.items() if isinstance(result, _Bout) for one in match}
+        if not (suspects := sorted({one for match in faults for one in match} - cleared)):
+            return {}
+        showings = await self.show([(one, one) for one in suspects])
+        return {
+            one: each for one, each in zip(suspects, showings, strict=True) if isinstance(each, ModelFault)
+        }
 
 
 def strengths(wins: Floats) -> list[float]:

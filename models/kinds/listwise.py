@@ -76,13 +76,30 @@ class Listwise(QuestionKind[ListwiseSettings]):
         if error := self.encoder.question.disagreement([plan.pair for plan in plans]):
             return [error for _ in plans]
         rewards: dict[int, Reward | ItemError] = {}
+        fault = await self._rank_the_rest(plans, rewards, call)
+        if fault and (faulty := await self._failing_alone(plans, rewards, call)):
+            rewards.update(faulty)
+            fault = await self._rank_the_rest(plans, rewards, call)
+        # Without one window, the others cannot be put on one scale.
+        return [rewards.get(at, fault) if fault else rewards[at] for at in range(len(plans))]
+
+    async def _rank_the_rest(
+        self, plans: Sequence[Candidate], rewards: dict[int, Reward | ItemError], call: Call
+    ) -> ItemError | None:
+        """Fills in the `rewards` that are missing, unless the model fails on a window."""
         windows, inputs = await self._lay_out(plans, rewards, call)
         answers = await self.ask(inputs, self._head, call)
         if fault := next((each for each in answers if isinstance(each, ItemError)), None):
-            # Without one window, the others cannot be put on one scale.
-            return [rewards.get(at, fault) for at in range(len(plans))]
+            return fault
         rewards.update(self._rewards(windows, all_or_raise(answers)))
-        return [rewards[at] for at in range(len(plans))]
+        return None
+
+    async def _failing_alone(
+        self, plans: Sequence[Candidate], refused: dict[int, Reward | ItemError], call: Call
+    ) -> dict[int, ItemError]:
+        left = [at for at in range(len(plans)) if at not in refused]
+        answers = await self.ask([plans[at].alone for at in left], self._head, call)
+        return {at: each for at, each in zip(left, answers, strict=True) if isinstance(each, ItemError)}
 
     async def _lay_out(
         self, plans: Sequence[Candidate], refused: dict[int, Reward | ItemError], call: Call

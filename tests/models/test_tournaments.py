@@ -50,6 +50,13 @@ def test_a_knockout_finds_the_best_in_one_match_a_loser(best):
     assert len(shown) == 2 * 36
 
 
+@pytest.mark.parametrize(("count", "knockout_above"), [(2, 16), (8, 2)])
+def test_a_candidate_cannot_win_by_breaking_its_matches(count, knockout_above):
+    fault = ModelFault("unreadable_verdict", "nonsense")
+    rewards, _ = rank(count, lambda a, b: fault if 0 in (a, b) else float(a > b), knockout_above)
+    assert [at for at, each in enumerate(rewards) if each is fault] == [0]
+
+
 @pytest.mark.parametrize("knockout_above", [2, 16])
 def test_a_candidate_that_breaks_its_matches_spoils_no_other(knockout_above):
     fault = ModelFault("unreadable_verdict", "nonsense")
