@@ -32,9 +32,10 @@ def server(folder, other_folder, tmp_path_factory):
     with Server("--config", config, "--example", env={"REWARDSERVE_API_KEY": KEY}) as running:
         running.wait_until_ready()
         yield running
+        printed = running.output
         assert running.stop(signal.SIGINT) == 0
         assert running.processes() == []
-        assert running.output.splitlines()[-1].startswith("Ready at")
+        assert running.output == printed
 
 
 @pytest.fixture
