@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -32,6 +33,8 @@ _PREFERRED = {
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }
 OBJECT_STORE_BYTES = 512 * 2**20
+_START_ATTEMPTS = 3
+"""Ray gives its agent a fixed 15 seconds, which a slow nvidia-smi or a busy machine can exceed."""
 
 
 class Cluster:
@@ -54,7 +57,7 @@ def local_cluster(actors: int) -> Iterator[Cluster]:
         furnish_home(Path(home))
         try:
             with _home_at(home):
-                cluster = _start(actors)
+                cluster = _start_patiently(actors)
             yield cluster
         finally:
             descendants = psutil.Process().children(recursive=True)
@@ -85,6 +88,20 @@ def usable_cores() -> int:
     return cores
 
 
+def _start_patiently(actors: int) -> Cluster:
+    others = set(psutil.Process().children())
+    for _ in range(_START_ATTEMPTS - 1):
+        try:
+            return _start(actors)
+        except StartError as error:
+            if "timed out during startup" not in str(error):
+                raise
+        print("Ray's node took too long to start. Trying again.", file=sys.stderr)
+        remains = set(psutil.Process().children()) - others
+        _kill([*remains, *(each for child in remains for each in _descendants(child))])
+    return _start(actors)
+
+
 def _start(actors: int) -> Cluster:
     import ray
 
@@ -112,6 +129,12 @@ def _home_at(folder: str) -> Iterator[None]:
         yield
     finally:
         os.environ["HOME"] = home
+
+
+def _descendants(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return process.children(recursive=True)
+    return []
 
 
 def _is_vital(process: psutil.Process) -> bool:
