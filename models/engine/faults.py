@@ -17,6 +17,10 @@ _STICKY = (
     "launch timed out",
     "uncorrectable ECC",
     "uncorrectable NVLink",
+    "hardware stack error",
+    "invalid program counter",
+    "peer GPU memory over nvlink",
+    "CUDA error: unknown error",
 )
 
 
