@@ -26,15 +26,24 @@ def plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
+def native(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 encode = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=plain).encode
 canonical = json.JSONEncoder(sort_keys=True, default=plain).encode
 
 
 def encode_pairs(pairs: Iterable[PairLike]) -> list[EncodedPair]:
-    if isinstance(pairs, str | Mapping):
+    if type(pairs) is not list and isinstance(pairs, str | Mapping):
         raise TypeError("pairs must be a list of pairs, not one pair")
     encoded = []
     for index, pair in enumerate(pairs):
+        if type(pair) is tuple and len(pair) == 2 and type(pair[0]) is type(pair[1]) is str:
+            # The encoder is several times as fast on a string as on an object that holds it.
+            text = f'{{"prompt":{encode(pair[0])},"response":{encode(pair[1])}}}'
+            encoded.append(EncodedPair(text, hash(pair[0])))
+            continue
         fields = _fields(index, pair)
         try:
             text = encode(fields)
@@ -46,7 +55,7 @@ def encode_pairs(pairs: Iterable[PairLike]) -> list[EncodedPair]:
 
 
 def _fields(index: int, pair: object) -> Fields:
-    if isinstance(pair, tuple | list) and len(pair) == 2:
+    if isinstance(pair, (tuple, list)) and len(pair) == 2:
         return {"prompt": pair[0], "response": pair[1]}
     if isinstance(pair, Mapping):
         return pair

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal, get_args
 
-from rewardserve.clients.encoding import canonical, plain
+from rewardserve.clients.encoding import canonical, native
 from rewardserve.clients.schemas import ScoreReply
 
 Method = Literal["standardize", "center", "leave_one_out"]
@@ -65,12 +65,12 @@ def _values(scores: Scores) -> list[float | None]:
 
 
 def _members(groups: Groups, count: int) -> list[list[int]]:
-    groups = _native(groups)
+    groups = native(groups)
     if isinstance(groups, int):
         if groups < 1 or count % groups:
             raise ValueError(f"{count} scores cannot be cut into groups of {groups}")
         return [list(range(start, start + groups)) for start in range(0, count, groups)]
-    labels = [_native(label) for label in groups]
+    labels = [*map(native, groups)]  # A tensor is hashed by its identity, so equal ones would differ.
     if len(labels) != count:
         raise ValueError(f"there are {count} scores, but {len(labels)} group labels")
     members: dict[Hashable, list[int]] = {}
@@ -78,8 +78,3 @@ def _members(groups: Groups, count: int) -> list[list[int]]:
         key = (canonical(label),) if isinstance(label, list | tuple | dict) else label
         members.setdefault(key, []).append(index)
     return list(members.values())
-
-
-def _native(value: Any) -> Any:
-    """A tensor is hashed by its identity, so equal ones would be different groups."""
-    return plain(value) if hasattr(value, "tolist") else value

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rewardserve.clients.encoding import EncodedPair, Fields, encode
 from rewardserve.clients.errors import APIError, InvalidReply
 from rewardserve.clients.failures import about_items, is_transient
-from rewardserve.clients.schemas import ScoreReply, Usage
+from rewardserve.clients.schemas import ScoreReply
 from rewardserve.clients.session import Deadline, Session
 
 _ABOUT_OPTIONS = {"invalid_option", "unsupported", "model_required"}
@@ -39,12 +39,13 @@ class Merger:
         # All have the same timeout, so the oldest is due first and one timer serves them.
         self._by_age: dict[_Caller, None] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._latest_options: tuple[Fields | None, str] = (None, "")
 
     async def score(self, pair: EncodedPair, options: Fields, deadline: Deadline) -> ScoreReply:
         caller = _Caller(pair, options, deadline, self._loop.create_future())
         if not self._waiting:
             self._loop.call_soon(self._flush)
-        self._waiting.setdefault(encode(options), []).append(caller)
+        self._waiting.setdefault(self._key(options), []).append(caller)
         self._by_age[caller] = None
         if self._timer is None and deadline.seconds is not None:
             self._timer = self._loop.call_later(deadline.seconds, self._expire)
@@ -52,6 +53,12 @@ class Merger:
             return await caller.reply
         finally:
             self._leave(caller)
+
+    def _key(self, options: Fields) -> str:
+        """Calls with no options of their own all bring the client's one mapping, which never changes."""
+        if options is not self._latest_options[0]:
+            self._latest_options = (options, encode(options))
+        return self._latest_options[1]
 
     def _leave(self, caller: _Caller) -> None:
         del self._by_age[caller]
@@ -144,10 +151,12 @@ def _may_be_about_some(error: Exception) -> bool:
 def _share(reply: ScoreReply, index: int) -> ScoreReply:
     details = reply.details[index]
     computed = round(reply.usage.computed_tokens * details.tokens / max(reply.usage.tokens, 1))
-    return ScoreReply(
-        model=reply.model,
-        fingerprint=reply.fingerprint,
-        usage=Usage(tokens=details.tokens, computed_tokens=computed),
-        scores=[reply.scores[index]],
-        details=[details],
+    return ScoreReply.model_validate(
+        {
+            "model": reply.model,
+            "fingerprint": reply.fingerprint,
+            "usage": {"tokens": details.tokens, "computed_tokens": computed},
+            "scores": [reply.scores[index]],
+            "details": [details],
+        }
     )
