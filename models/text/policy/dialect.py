@@ -3,15 +3,20 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from rewardserve.models.errors import LoadError
 from rewardserve.models.pairs import Message
+from rewardserve.models.text.controls import any_of
 from rewardserve.models.text.template import nonce
 
 _SWITCHES = ("enable_thinking", "thinking")
 """The template variables that a run may have set."""
 _ANY_DATE = "[^\n]{1,40}?"
+_WITH_TOOL = ("user", "assistant", "tool")
+_SAMPLES = (("user", "assistant", "user"), (*_WITH_TOOL, "assistant", "user"), (*_WITH_TOOL, "tool"))
+"""Between them, they have each change of role that is read."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,13 @@ class Dialect:
         if not self.generation_prompt.strip():
             raise LoadError("its chat template does not mark where the assistant's turn begins")
         later = self._markers("user", "assistant", "user")
-        self._before_assistant, self._before_user = later[1:3] if later else ("", "")
-        self.after_answer = self._before_user or answered[2]
+        self.after_answer = (later[2] if later else "") or answered[2]
+        self._next_roles = self._changes_of_role()
+        self._turn_ends = {role: any_of(markers) for role, markers in self._next_roles.items()}
+        self._after_last = {"user": ""}
+        """What stands between the last message and the generation prompt."""
+        if with_tool := self._markers(*_WITH_TOOL):
+            self._after_last["tool"] = with_tool[-1].removesuffix(self.generation_prompt)
 
         starts = [self._start(alone[0], None)]
         if (system := self._markers("system", "user")) and system[0] != alone[0]:
@@ -90,14 +100,23 @@ class Dialect:
                 return None
             system, _, body = body.partition(start.after_system)
             messages.append({"role": "system", "content": system})
-        has_turns = self._before_assistant.strip() and self._before_user.strip()
-        *exchanges, last = body.split(self._before_user) if has_turns else [body]
-        for exchange in exchanges:
-            question, found, answer = exchange.partition(self._before_assistant)
-            if not found:
-                return None
-            messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-        return [*messages, {"role": "user", "content": last}]
+        role, position = "user", 0
+        while marker := self._turn_ends[role].search(body, position):
+            messages.append({"role": role, "content": body[position : marker.start()]})
+            role, position = self._next_roles[role][marker.group()], marker.end()
+        if role not in self._after_last:
+            return None
+        return [*messages, {"role": role, "content": body[position:].removesuffix(self._after_last[role])}]
+
+    def _changes_of_role(self) -> dict[str, dict[str, str]]:
+        """For each role, the markers that end its message, with the role that each begins."""
+        changes: dict[str, dict[str, str]] = {role: {} for role in _WITH_TOOL}
+        for roles in _SAMPLES:
+            between = (self._markers(*roles) or [])[1:-1]
+            if between and all(map(str.strip, between)):
+                for (role, following), marker in zip(pairwise(roles), between, strict=True):
+                    changes[role].setdefault(marker, following)
+        return changes
 
     def _markers(self, *roles: str, prompting: bool = True) -> list[str] | None:
         """The text before, between and after the contents. None if the template does not write them all."""

@@ -79,8 +79,8 @@ class PolicyReader:
         if clean := [each for each in found if not self._stray_control(each[1])]:
             return min(clean, key=lambda each: len(each[1].begun))
         _refuse(
-            f"the prompt has {self._stray_control(found[0][1])} where it begins no plain turn of the user "
-            "or the assistant"
+            f"the prompt has {self._stray_control(found[0][1])} where it begins no turn of the user, "
+            "the assistant or a tool"
         )
 
     def _stray_control(self, reading: Reading) -> str | None:

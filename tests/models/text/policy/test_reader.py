@@ -75,6 +75,33 @@ def test_published_templates_are_read_back(family, stop, opening, keeps_system):
             assert pair == {"prompt": messages, "response": f"{opening}ok", "finished": True}
 
 
+@pytest.mark.parametrize(
+    ("family", "stop"),
+    [
+        ("smollm2", "<|im_end|>"),
+        ("qwen2_5", "<|im_end|>"),
+        ("qwen3", "<|im_end|>"),
+        ("llama3_1", "<|eot_id|>"),
+    ],
+)
+def test_a_prompts_tool_results_are_read_back(family, stop):
+    tokenizer = published(family, stop)
+    tokenizer.add_tokens(["<tool_response>", "</tool_response>"])
+    reader, tool = PolicyReader(tokenizer), {"role": "tool", "content": "4"}
+    for messages in ([USER, ANSWER, tool], [SYSTEM, USER, ANSWER, tool, tool, ANSWER, USER]):
+        assert reader.read(prompt_of(tokenizer, messages), "ok")["prompt"] == messages
+
+
+def test_a_prompts_tool_calls_stay_as_the_policy_would_write_them():
+    tokenizer = published("qwen2_5", "<|im_end|>")
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "add", "arguments": {"a": 2}}}]}
+    prompt = prompt_of(tokenizer, [USER, call, {"role": "tool", "content": "4"}])
+    assert [message["content"] for message in PolicyReader(tokenizer).read(prompt, "ok")["prompt"][1:]] == [
+        '<tool_call>\n{"name": "add", "arguments": {"a": 2}}\n</tool_call>',
+        "4",
+    ]
+
+
 def test_a_system_prompt_that_the_template_merges_stays_in_the_users_message():
     tokenizer = published("gemma3", "<eos>")
     pair = PolicyReader(tokenizer).read(prompt_of(tokenizer, [SYSTEM, USER]), "ok<end_of_turn>")
@@ -166,14 +193,13 @@ def test_a_query_for_another_prompt_is_refused(tokenizer, reader):
 
 
 def test_what_is_not_a_plain_conversation_is_refused(tokenizer, reader):
-    tool = {"role": "tool", "content": "4"}
     for prompt, why in [
         ("why", "not as the policy_tokenizer's chat template"),
         (prompt_of(chat_tokenizer("llama3"), [USER]), "not as the policy_tokenizer's chat template"),
         (tokenizer.apply_chat_template([USER], tokenize=False), "generation prompt"),
         (tokenizer.apply_chat_template([USER, ANSWER], tokenize=False), "has <|im_end|>"),
-        (prompt_of(tokenizer, [USER, ANSWER, tool]), "has <|im_end|>"),
-        (prompt_of(tokenizer, [USER, USER]), "not as the policy_tokenizer's chat template"),
+        (prompt_of(tokenizer, [USER, ANSWER, {**USER, "role": "critic"}, ANSWER, USER]), "has <|im_end|>"),
+        (prompt_of(tokenizer, [USER, USER]), "has <|im_end|>"),
     ]:
         assert why in refusal(reader.read, prompt, "ok")
 
