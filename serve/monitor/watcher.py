@@ -90,7 +90,13 @@ class Monitor:
 
     async def _send(self, batch: Sequence[_Unsent]) -> None:
         """Safe to repeat, since every call has a key."""
-        positions = await promptly(self.book.call(RunBook.record, [each.call for each in batch]))
+        try:
+            positions = await promptly(self.book.call(RunBook.record, [each.call for each in batch]))
+        except Unreachable:
+            raise
+        except Exception:  # Sent again, the batch would fail again, and all later calls pile up behind it.
+            logger.exception("the run monitor could not record %d calls", len(batch))
+            positions = [None] * len(batch)
         for (call, for_gold), position in zip(batch, positions, strict=True):
             self._unsent.popleft()
             if self._gold and for_gold and position is not None:

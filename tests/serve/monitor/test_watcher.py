@@ -133,3 +133,18 @@ def test_gold_scores_only_its_share(book):
 def test_a_wrong_gold_model_stops_the_start(book, name, reason):
     with pytest.raises(LoadError, match=reason):
         Monitor(MonitorSettings(gold_model=name), {"gold": LengthModel(can=["rerank"])}, book)
+
+
+def test_a_call_on_which_the_book_fails_does_not_hold_up_later_ones(book, caplog):
+    async def scenario():
+        monitor = Monitor(MonitorSettings(), {}, book)
+        observe(monitor, "a")
+        await monitor.flush()
+        observe(monitor, "a", step="no number")
+        await monitor.flush()
+        observe(monitor, "a", "bb", step=1)
+        await monitor.flush()
+
+    asyncio.run(scenario())
+    assert book.part.report("run").total.items == 3
+    assert "could not record 1 calls" in caplog.text
