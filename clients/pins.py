@@ -22,16 +22,17 @@ class Pins:
 
     def expected(self, options: Fields) -> str | None:
         pinned = None if self.allow_change else self._seen.get(options.get("model"))
-        return options.get("expect_fingerprint") or pinned
+        stated: str | None = options.get("expect_fingerprint")
+        return pinned if pinned and (not stated or stated == _of_the_model(pinned)) else stated
 
     def check(self, options: Fields, model: str, fingerprint: str) -> None:
         stated = options.get("expect_fingerprint")
-        if stated and stated != fingerprint:
+        if stated and stated not in (fingerprint, _of_the_model(fingerprint)):
             raise model_changed(model, fingerprint, stated)
         for name in (model, options.get("model")):
             if (pinned := self._seen.setdefault(name, fingerprint)) == fingerprint:
                 continue
-            if not (stated or self.allow_change):
+            if not (stated == fingerprint or self.allow_change):
                 raise model_changed(model, fingerprint, pinned)
             self._seen[name] = fingerprint
             if name is not None:
@@ -41,8 +42,15 @@ class Pins:
         """`options` apply to the model that they choose, and the others are only pinned."""
         chosen = options.get("model") or served.default
         for model in served.models:
-            is_chosen = model.name == chosen or (chosen is None and len(served.models) == 1)
-            self.check(options if is_chosen else {"model": model.name}, model.name, model.fingerprint)
+            if model.name == chosen or (chosen is None and len(served.models) == 1):
+                self.check(options, model.name, model.fingerprint)
+            else:
+                self._seen.setdefault(model.name, model.fingerprint)
+
+
+def _of_the_model(fingerprint: str) -> str:
+    """A trainer's route adds the policy tokenizer's, after a dot."""
+    return fingerprint.partition(".")[0]
 
 
 def model_changed(model: str, found: str, expected: str) -> ModelChanged:

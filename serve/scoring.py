@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -22,13 +23,18 @@ _MOST_SHOWINGS = 16
 
 
 async def score_pairs(
-    request: Request, options: RequestOptions, pairs: Sequence[Any], patience: float = 0.0
+    request: Request,
+    options: RequestOptions,
+    pairs: Sequence[Any],
+    patience: float = 0.0,
+    fingerprint: str | None = None,
 ) -> Scores:
-    """`patience` is how many seconds to wait for room in the queue."""
+    """`patience` is how many seconds to wait for room in the queue. `fingerprint` replaces the model's."""
     service: Service = request.app.state.service
     model = chosen_model(request, options)
     async with admitted(request, model, pairs, patience=patience) as pieces:
         result = await model.ascore(pairs, pieces=pieces, **scoring_options(options))
+    result = replace(result, fingerprint=fingerprint) if fingerprint else result
     request.state.trace.timing = result.timing
     service.metrics.record_result(result, result.details)
     if options.run is not None:
@@ -74,9 +80,13 @@ def chosen_model(request: Request, options: RequestOptions) -> RewardModel:
     model = service.choose(options.model)
     request.state.trace.model = model.name
     if options.expect_fingerprint not in (None, model.fingerprint):
-        message = f"{model.name} has fingerprint {model.fingerprint}, not {options.expect_fingerprint!r:.100}"
-        raise HTTPError(409, "fingerprint_mismatch", message)
+        raise other_fingerprint(model.name, model.fingerprint, options)
     return model
+
+
+def other_fingerprint(name: str, fingerprint: str, options: RequestOptions) -> HTTPError:
+    message = f"{name} has fingerprint {fingerprint}, not {options.expect_fingerprint!r:.100}"
+    return HTTPError(409, "fingerprint_mismatch", message)
 
 
 def scoring_options(options: RequestOptions) -> dict[str, Any]:

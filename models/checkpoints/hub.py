@@ -37,12 +37,12 @@ def download(name: str, revision: str | None) -> Path:
     return folder
 
 
-def download_support(name: str) -> Path:
+def download_support(name: str, revision: str | None) -> Path:
     """Only the small files: the configs and the tokenizer."""
     try:
-        return Path(str(_fetcher(name, None)(allow_patterns=list(SUPPORT_FILES))))
+        return Path(str(_fetcher(name, revision)(revision=revision, allow_patterns=list(SUPPORT_FILES))))
     except Exception as error:
-        raise LoadError(_explain(error, name, None)) from error
+        raise LoadError(_explain(error, name, revision)) from error
 
 
 def _fetcher(name: str, revision: str | None) -> Callable[..., object]:

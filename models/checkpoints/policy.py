@@ -8,10 +8,10 @@ from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.hub import download_support
 
 
-def load_policy_tokenizer(path: str) -> tuple[Any, list[int]]:
+def load_policy_tokenizer(path: str, revision: str | None) -> tuple[Any, list[int]]:
     """From a hub name or a folder. The ids are those at which its generation config stops."""
     is_local = path.startswith(("/", ".", "~")) or Path(path).exists()
-    checkpoint = Checkpoint(path if is_local else str(download_support(path)))
+    checkpoint = Checkpoint(path, revision) if is_local else Checkpoint(str(download_support(path, revision)))
     file = checkpoint.folder / "generation_config.json"
     stops = json.loads(file.read_bytes()).get("eos_token_id") if file.is_file() else None
     return checkpoint.load_tokenizer(), [stops] if isinstance(stops, int) else list(stops or ())

@@ -1,15 +1,32 @@
 """Loads what reads the trainers' text."""
 
+from typing import NamedTuple
+
+from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.checkpoints.policy import load_policy_tokenizer
 from rewardserve.models.keys import blaming
 from rewardserve.models.text.policy.reader import PolicyReader
+from rewardserve.models.text.template import template_sources
 from rewardserve.serve.trainers.settings import TrainerSettings
 
 
-def load_policy(settings: TrainerSettings) -> PolicyReader | None:
+class Policy(NamedTuple):
+    reader: PolicyReader
+    fingerprint: str
+
+
+def load_policy(settings: TrainerSettings) -> Policy | None:
     """Raises LoadError for a tokenizer whose template cannot be read back."""
     if settings.policy_tokenizer is None:
         return None
     with blaming(f"policy_tokenizer {settings.policy_tokenizer}"):
-        tokenizer, stop_ids = load_policy_tokenizer(settings.policy_tokenizer)
-        return PolicyReader(tokenizer, stop_ids, templated=settings.policy_prompts == "chat")
+        tokenizer, stop_ids = load_policy_tokenizer(settings.policy_tokenizer, settings.policy_revision)
+        reader = PolicyReader(tokenizer, stop_ids, templated=settings.policy_prompts == "chat")
+    identity = [
+        tokenizer.backend_tokenizer.to_str(),
+        tokenizer.special_tokens_map,
+        template_sources(tokenizer),
+        sorted(stop_ids),
+        settings.policy_prompts,
+    ]
+    return Policy(reader, digest_of(identity)[:8])

@@ -16,7 +16,14 @@ from rewardserve.models.results import Scores
 from rewardserve.models.text.policy.reader import PolicyReader
 from rewardserve.serve.bodies import go_through_body
 from rewardserve.serve.errors import HTTPError
-from rewardserve.serve.scoring import check_count, chosen_model, score_pairs, scoring_options
+from rewardserve.serve.scoring import (
+    check_count,
+    chosen_model,
+    other_fingerprint,
+    score_pairs,
+    scoring_options,
+)
+from rewardserve.serve.trainers.policy import Policy
 
 logger = logging.getLogger(__name__)
 
@@ -41,14 +48,19 @@ class TrainerRequest(RequestOptions):
 async def score_rollouts(
     request: Request, body: TrainerRequest, rollouts: Sequence[Any], read: Read, patience: float
 ) -> Scores:
-    defaults = chosen_model(request, body).defaults
-    if scoring_options(body).get("on_error", defaults.on_error) is None:
+    policy: Policy | None = request.app.state.service.policy
+    options = body.model_copy(update={"expect_fingerprint": None})
+    model = chosen_model(request, options)
+    fingerprint = f"{model.fingerprint}.{policy.fingerprint}" if policy else model.fingerprint
+    if body.expect_fingerprint not in (None, fingerprint, model.fingerprint):
+        raise other_fingerprint(model.name, fingerprint, body)
+    if scoring_options(body).get("on_error", model.defaults.on_error) is None:
         message = "a trainer cannot use a null reward; set on_error to a number, or to fail"
         raise HTTPError(422, "invalid_option", message)
     check_count(request, len(rollouts))
-    policy = request.app.state.service.policy
-    pairs = await go_through_body(request, lambda: [_pair(each, read, policy) for each in rollouts])
-    result = await score_pairs(request, body, pairs, patience)
+    reader = policy.reader if policy else None
+    pairs = await go_through_body(request, lambda: [_pair(each, read, reader) for each in rollouts])
+    result = await score_pairs(request, options, pairs, patience, fingerprint)
     # These trainers read only the number, so the log is the one place where a person may learn of this.
     if policy is None:
         _warn("as_text", "with no policy_tokenizer, rollouts are scored in the policy's template")

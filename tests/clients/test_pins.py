@@ -73,6 +73,15 @@ def test_waiting_pins_before_copies_are_made(fake, query, model):
         copy.score(PAIRS)
 
 
+def test_waiting_again_minds_only_the_model_in_use(fake):
+    client = RewardClient(fake.url)
+    client.wait_until_ready()
+    fake.fingerprints["other"] = "o2"
+    client.wait_until_ready()
+    with pytest.raises(ModelChanged):
+        client.score(PAIRS, model="other")
+
+
 def test_an_allowed_change_is_logged_and_never_mixed_into_one_call(fake, caplog):
     fake.intercept = lambda request: len(fake.scored) == 3 and fake.fingerprints.update(m="f2")
     client = RewardClient(fake.url, allow_model_change=True, batch_size=10, concurrency=1)

@@ -1,11 +1,13 @@
 """The requests have the shapes that OpenRLHF 0.11.2 and slime at commit 624b824 send."""
 
 import asyncio
+import shutil
 from contextlib import AsyncExitStack
 
 import pytest
 
 from rewardserve.models import LoadError, load
+from rewardserve.models.checkpoints import policy as policy_files
 from rewardserve.serve.trainers import rollouts
 from tests.support.checkpoints import reference_scores
 from tests.support.server import app_client, async_client, metric
@@ -163,6 +165,33 @@ def test_a_policy_tokenizer_that_cannot_be_used_stops_the_start(model, tmp_path)
     plain = app_client(model, policy_tokenizer=str(tmp_path), policy_prompts="plain")
     expected = model.score([(QUESTION, "ok")]).scores[0]
     assert openrlhf(plain, "ok<|im_end|>", prompt=QUESTION) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_fingerprint_covers_how_the_text_is_read(model, http, reading, policy, tmp_path):
+    def ask(server, options="run=one"):
+        return server.post(f"/get_reward?on_error=0&{options}", json={"query": [PROMPT], "prompts": [PROMPT]})
+
+    chat_tokenizer().save_pretrained(tmp_path / "other")
+    same = app_client(model, policy_tokenizer=str(shutil.copytree(policy, tmp_path / "same")))
+    other = app_client(model, policy_tokenizer=str(tmp_path / "other"))
+    plain = app_client(model, policy_tokenizer=policy, policy_prompts="plain")
+    fingerprint = ask(reading).json()["fingerprint"]
+    assert reading.get("/runs/one").json()["models"][0]["fingerprint"] == fingerprint
+    statuses = [
+        ask(each, f"expect_fingerprint={fingerprint}").status_code for each in (same, other, plain, http)
+    ]
+    assert statuses == [200, 409, 409, 409]
+    assert ask(reading, f"expect_fingerprint={model.fingerprint}").status_code == 200
+
+
+def test_a_revision_chooses_the_tokenizer_on_the_hub(model, policy, monkeypatch):
+    monkeypatch.setattr(
+        policy_files, "download_support", lambda *asked: {("org/policy", "v2"): policy}[asked]
+    )
+    pinned = app_client(model, policy_tokenizer="org/policy", policy_revision="v2")
+    assert isinstance(slime(pinned, f"ok{STOP}"), float)
+    with pytest.raises(LoadError, match="is a folder"):
+        app_client(model, policy_tokenizer=policy, policy_revision="v2")
 
 
 def test_the_log_says_once_what_the_trainer_cannot_see(reading, http, caplog, monkeypatch):
