@@ -5,7 +5,6 @@ import copy
 from collections.abc import Callable, Coroutine, Iterable, Sequence, Sized
 from concurrent.futures import Future
 from typing import Any, TypedDict
-from urllib.parse import parse_qsl
 
 from typing_extensions import Self, Unpack
 
@@ -84,7 +83,7 @@ class _Client:
         )
         self._core = Core(chosen, Memory(Pins(allow_model_change)))
         # The pins have to know of these two, wherever they were given.
-        query = parse_qsl(chosen.addresses[0].query)
+        query = chosen.addresses[0].options.items()
         from_url = {name: value for name, value in query if name in ("model", "expect_fingerprint")}
         self._defaults: Fields = {**from_url, **_given(options)}
 

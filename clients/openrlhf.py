@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from rewardserve.clients.client import RewardClient
+from rewardserve.clients.rollouts import CLIENT_DEFAULTS, cell, warn_of_failures
 
 __all__ = ["RewardFunction", "reward_func"]
 
@@ -19,17 +20,18 @@ class _Client(RewardClient):
 class RewardFunction:
     def __init__(self, url: str | Sequence[str] | None = None, **client_settings: Any) -> None:
         """Takes what `RewardClient` does."""
-        self._client = _Client(url, **client_settings)
+        self._client = _Client(url, **{**CLIENT_DEFAULTS, **client_settings})
 
     def __call__(
         self, queries: Sequence[str], prompts: Sequence[str], labels: Sequence[Any]
     ) -> dict[str, list[float | None]]:
         rollouts = [
-            {"query": query, "prompt": prompt, "label": label}
+            {"query": query, "prompt": prompt, "label": cell(label)}
             for query, prompt, label in zip(queries, prompts, labels, strict=True)
         ]
-        scores = self._client.score(rollouts).scores
-        return {"rewards": scores, "scores": scores}
+        reply = self._client.score(rollouts)
+        warn_of_failures(reply)
+        return {"rewards": reply.scores, "scores": reply.scores}
 
 
 def reward_func(

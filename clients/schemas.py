@@ -12,6 +12,8 @@ Reasoning = Literal["template", "keep", "strip"]
 Weighting = Literal["sum", "softmax", "count"]
 OnError = Literal["fail"] | FiniteFloat | None
 
+MAX_RUN_CHARACTERS = 128
+
 Message = dict[str, Any]
 Turns = str | list[Message]
 
@@ -33,7 +35,9 @@ class RequestOptions(_Request):
     weights: dict[str, FiniteFloat] | None = Field(None, description="A weight for each objective.")
     profile: str | None = Field(None, description="A set of weights that the settings name.")
     per_token: bool | None = Field(None, description="Also give a value for each token.")
-    run: str | None = Field(None, min_length=1, max_length=128, description="The training run to monitor.")
+    run: str | None = Field(
+        None, min_length=1, max_length=MAX_RUN_CHARACTERS, description="The training run to monitor."
+    )
     step: int | None = Field(None, ge=0, lt=2**53, description="The run's current step.")
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from urllib.parse import parse_qsl
 
 import httpx
 
@@ -26,6 +27,10 @@ class Address:
         bare = parsed.copy_with(query=None, fragment=None)
         self._base = str(bare).rstrip("/")
         self._shown = str(bare.copy_with(userinfo=b"")).rstrip("/")
+
+    @property
+    def options(self) -> dict[str, str]:
+        return dict(parse_qsl(self.query))
 
     def url(self, path: str) -> str:
         return f"{self._base}{path}?{self.query}" if self.query else self._base + path

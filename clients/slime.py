@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from rewardserve.clients.client import AsyncRewardClient
+from rewardserve.clients.rollouts import CLIENT_DEFAULTS, cell, task_of, warn_of_failures
 
 __all__ = ["reward"]
 
@@ -23,13 +24,14 @@ async def reward(args: Any, sample: Any, **_: Any) -> Any:
     rollout = {
         "prompt": sample.prompt,
         "response": sample.response,
-        "label": sample.label,
+        "label": cell(sample.label),
         "id": sample.index,
         "group": sample.group_index,
-        "task": (sample.metadata or {}).get("task"),
+        "task": task_of((sample.metadata or {}).get("task")),
         "finished": _FINISHED.get(sample.status.value),
     }
     reply = await _client(getattr(args, "rm_url", None)).score([rollout], **_step(sample))
+    warn_of_failures(reply)
     return reply.scores[0]
 
 
@@ -41,4 +43,4 @@ def _step(sample: Any) -> dict[str, Any]:
 
 @cache
 def _client(url: str | None) -> _Client:
-    return _Client(url and re.sub(r"/slime/reward(?=[?,]|$)", "", url))
+    return _Client(url and re.sub(r"/slime/reward(?=[?,]|$)", "", url), **CLIENT_DEFAULTS)

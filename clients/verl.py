@@ -9,7 +9,7 @@ from typing import Any
 
 from rewardserve.clients.client import AsyncRewardClient
 from rewardserve.clients.errors import ClientError
-from rewardserve.clients.rollouts import group_of
+from rewardserve.clients.rollouts import CLIENT_DEFAULTS, cell, group_of, id_of, task_of, warn_of_failures
 
 __all__ = ["compute_score"]
 
@@ -35,10 +35,10 @@ async def compute_score(
     pair = {
         "prompt": prompt,
         "response": solution_str,
-        "reference": ground_truth,
-        "task": data_source,
+        "reference": cell(ground_truth),
+        "task": task_of(data_source),
         "group": group_of(prompt),
-        "id": extra_info.get("index"),
+        "id": id_of(extra_info.get("index")),
     }
     return await _score(_client(client_settings), pair, extra_info.get("max_global_steps"))
 
@@ -58,12 +58,12 @@ class _Manager:
         if "raw_prompt" not in row:
             raise ValueError("the sample has no raw_prompt; set data.return_raw_chat=True")
         response = await asyncio.to_thread(self.tokenizer.decode, ids, skip_special_tokens=True)
-        uid, session = row.get("uid"), row.get("session_id")
+        uid, session = id_of(row.get("uid")), row.get("session_id")
         pair = {
             "prompt": row["raw_prompt"],
             "response": response,
-            "reference": (row.get("reward_model") or {}).get("ground_truth"),
-            "task": row.get("data_source"),
+            "reference": cell((row.get("reward_model") or {}).get("ground_truth")),
+            "task": task_of(row.get("data_source")),
             "finished": self._ends_with_special_token(ids),
             "group": group_of(row["raw_prompt"]) if uid is None else uid,
             "id": uid if uid is None or session is None else f"{uid}_{session}",
@@ -97,6 +97,7 @@ async def _score(client: AsyncRewardClient, pair: dict[str, Any], step: Any) -> 
     """verl logs every key, and needs the same ones from every sample."""
     options: dict[str, Any] = {} if step is None or step < 0 else {"step": int(step)}
     reply = await client.score([pair], **options)
+    warn_of_failures(reply)
     score, details = reply.scores[0], reply.details[0]
     if score is None:
         raise ClientError(f"verl cannot use a null reward, so set on_error to a number: {details.error}")
@@ -116,7 +117,7 @@ def _client(settings: Mapping[str, Any]) -> AsyncRewardClient:
 
 @cache
 def _client_for(settings: str) -> AsyncRewardClient:
-    return AsyncRewardClient(**json.loads(settings))
+    return AsyncRewardClient(**{**CLIENT_DEFAULTS, **json.loads(settings)})
 
 
 def _plain(config: Mapping[str, Any] | Sequence[Any]) -> object:

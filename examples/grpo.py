@@ -28,9 +28,7 @@ THINGS = """
 def train(url: str | None, steps: int, output: Path) -> GRPOTrainer:
     questions = [f"In one sentence, what is a {thing}?" for thing in THINGS.split()]
     tokenizer = AutoTokenizer.from_pretrained(POLICY)
-    reward = RewardFunction(
-        url, run=output.resolve().name, truncation="response_end", eos_token_id=tokenizer.eos_token_id
-    )
+    reward = RewardFunction(url, run=output.resolve().name, truncation="response_end")
     trainer = GRPOTrainer(
         POLICY,
         reward_funcs=reward,

@@ -15,6 +15,7 @@ from tests.support.tokenizers import chat_tokenizer
 class Served:
     url: str
     folder: object
+    service: object
     calls: list = field(default_factory=list)
 
     @property
@@ -36,7 +37,7 @@ def listener(tmp_path_factory):
     ) as models:
         http = app_client(*models.values(), default="tiny", api_key="secret", policy_tokenizer=str(policy))
         with listening(http.app) as url:
-            yield url, folder
+            yield url, folder, http.app.state.service
 
 
 @pytest.fixture

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 import torch
 
-from rewardserve.clients import APIError, openrlhf, slime, verl
+from rewardserve.clients import APIError, ModelChanged, RewardClient, openrlhf, slime, trl, verl
+from rewardserve.clients.session import Deadline
 from tests.support.encoding import chat, stock_text
+from tests.support.fake_service import FakeService, refusal
 from tests.support.tokenizers import chat_tokenizer
 
 POLICY = chat_tokenizer("llama3")
@@ -42,6 +44,34 @@ def test_openrlhfs_function_is_held_to_the_key_and_the_fingerprint(served):
         with pytest.raises(APIError) as caught:
             openrlhf.RewardFunction(served.url, **settings)([f"{PROMPT}ok"], [PROMPT], [""])
         assert caught.value.status == status
+
+
+def test_a_hook_is_held_to_the_policy_tokenizer_too(served, monkeypatch):
+    stated = RewardClient(served.url).score([("why", "ok")]).fingerprint
+    functions = [openrlhf.RewardFunction(served.url, expect_fingerprint=each) for each in (None, stated)]
+    for function in functions:
+        assert function([f"{PROMPT}ok"], [PROMPT], [""])["rewards"] == served.expected(("why", "ok"))
+    monkeypatch.setattr(served.service, "policy", None)  # As after a restart that forgets the flag.
+    for function in functions:
+        with pytest.raises(ModelChanged):
+            function([f"{PROMPT}ok"], [PROMPT], [""])
+
+
+@pytest.mark.parametrize(
+    "first_call",
+    [
+        lambda url: trl.RewardFunction(url)(["p"], ["1"]),
+        lambda url: openrlhf.RewardFunction(url)(["p1"], ["p"], [""]),
+        lambda url: asyncio.run(verl.compute_score("chat", "1", None, {"raw_prompt": "p"}, url=url)),
+        lambda url: asyncio.run(slime.reward(SimpleNamespace(rm_url=url), sample(0, "1", "completed"))),
+    ],
+)
+def test_a_first_call_outlasts_minutes_of_a_servers_absence(first_call, monkeypatch):
+    monkeypatch.setattr(Deadline, "elapsed", lambda self: 300)
+    with FakeService() as fake:
+        fake.script = [(404, "Not Found", {}), refusal(401, "unauthorized")]
+        with pytest.raises(APIError, match="unauthorized"):
+            first_call(fake.url)
 
 
 def sample(index, response, status, versions=("12",)):
@@ -95,6 +125,14 @@ def test_verls_function_gives_every_sample_the_same_keys(served):
     assert [good.pop("score")] == served.expected(("why", "ok"))
     assert (good, bad) == ({"truncated": 0, "failed": 0}, {"score": -3, "truncated": 0, "failed": 1})
     assert [(len(call.pairs), call.options.step) for call in served.calls] == [(2, 3)]
+
+
+@pytest.mark.parametrize(("index", "sent"), [(7.0, "7.0"), (np.float64("nan"), None), (np.int64(7), 7)])
+def test_verls_labels_as_data_frames_have_them_cost_no_reward(served, index, sent):
+    extra_info = {"raw_prompt": "why", "index": index}
+    result = asyncio.run(verl.compute_score(2, "ok", np.nan, extra_info, url=served.url, on_error=-3))
+    assert [result["score"]] == served.expected(("why", "ok"))
+    assert [served.pairs[0][name] for name in ("id", "task", "reference")] == [sent, "2", None]
 
 
 def test_verls_function_does_not_score_without_a_prompt_or_with_nulls():
