@@ -160,6 +160,11 @@ class _Field:
             notes.append(f"{ties} of its {sum(len(each.margins) for each in marks)} comparisons are ties.")
         if self._shape.needs_ranking and not marks[0].is_absolute:
             notes.append("Its scores come from a tournament within each row, and have no calibration.")
+        if log_odds and all(0 <= raw <= 1 for each in marks for raw in each.said.get("raw", [-1])):
+            notes.append(
+                "Its raw scores all lie from 0 to 1. If they are probabilities, its calibration is not that "
+                "of /compare; evaluate it without transforms."
+            )
         return ModelStanding(
             **vars(self.standing(run.name, marks, measures)),
             fingerprint=run.fingerprint,

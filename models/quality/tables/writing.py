@@ -46,7 +46,8 @@ def check_writable(path: Path) -> None:
 def write_rows(path: Path, rows: Rows, types: Mapping[str, Any] | None = None) -> None:
     """The file appears whole or not at all. `types` has the Arrow types of some columns, for Parquet."""
     check_writable(path)
-    write = partial(_write_parquet, types=types) if _writer_for(path) is _write_parquet else _writer_for(path)
+    if (write := _writer_for(path)) is _write_parquet:
+        write = partial(_write_parquet, types=types)
     # No file of the user's has this name, and what a kill leaves under it is cleared by the next run.
     unfinished = path.with_name(f".{path.name}.rewardserve-partial")
     try:

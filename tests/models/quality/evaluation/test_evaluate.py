@@ -55,6 +55,13 @@ def test_order_goes_by_the_served_score_and_probability_by_the_raw_one():
     assert model.calibration.log_loss.value == pytest.approx(math.log(1 + 1 / math.e))
 
 
+def test_calibration_on_what_may_be_probabilities_is_doubted():
+    shifted = Scorer(lambda text: Scored(float(text) + 5, {"raw": float(text)}))
+    assert "If they are probabilities" in evaluated(pairs((0.9, 0.2)), shifted).models[0].notes[0]
+    assert evaluated(pairs((1.9, 0.2)), shifted).models[0].notes == []
+    assert evaluated(pairs((0.9, 0.2))).models[0].notes == []
+
+
 def test_models_meet_on_the_rows_that_fit_them_all():
     short = Scorer(lambda text: -float(text) if len(text) < 2 else None, "short")
     found = evaluated(pairs((2, 1), (1, 20), (3, 1), (4, 1), (1, 30)), Scorer(), short)
