@@ -7,6 +7,7 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import torch
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.encoding import stock_ids, turn
@@ -32,6 +33,25 @@ def next_logits(folder, ids, tokens=None):
 
 def answer_logits(folder, messages, tokens=None):
     return next_logits(folder, question_ids(folder, messages), tokens)
+
+
+def save_cloud(folder, base, feedback_method):
+    """Returns the reward that the published code gives to some token ids."""
+    tokenizer, model = stock(base)
+    with torch.random.fork_rng():
+        torch.manual_seed(1)
+        head = torch.nn.ModuleDict({"dense": torch.nn.Linear(64, 64), "out_proj": torch.nn.Linear(64, 1)})
+    whole = torch.nn.ModuleDict({"reward_base_model": model, "reward_head": head}).requires_grad_(False)
+    save_file(whole.state_dict(), folder / "model.safetensors", metadata={"format": "pt"})
+    config = {"feedback_method": feedback_method, "base_model_name_or_path": str(base)}
+    (folder / "config.json").write_text(json.dumps({"architectures": ["CLoudRewardModel"], **config}))
+    tokenizer.save_pretrained(folder)
+
+    def reward(ids):
+        state = model(torch.tensor([ids]), output_hidden_states=True).hidden_states[-1][0, -1]
+        return float(head["out_proj"](head["dense"](state).tanh()))
+
+    return reward
 
 
 def chat_reply(text, finish_reason="stop"):

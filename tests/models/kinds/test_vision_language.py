@@ -1,32 +1,18 @@
 import base64
 import io
-import json
 
 import numpy as np
 import pytest
-import torch
 import transformers
 from PIL import Image
-from safetensors.torch import save_file
-from torch import nn
 
 from rewardserve.models import LoadError, ScoringError, load
 from rewardserve.models.quality.plain import load_plain
 from tests.support.checkpoints import save_classifier
 from tests.support.encoding import turn
-from tests.support.heads import WIDTH, named, seeded
 from tests.support.server import app_client
 from tests.support.tokenizers import chat_tokenizer
-
-QWEN_TEMPLATE = r"""
-{%- for message in messages %}
-    {{- '<|im_start|>' + message.role + '\n' }}
-    {%- for part in ([{'type': 'text', 'text': message.content}] if message.content is string
-                     else message.content) %}
-        {{- '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' else part.text }}
-    {%- endfor %}
-    {{- '<|im_end|>\n' }}
-{%- endfor %}"""
+from tests.support.vision import HEAD, TEXT, save_model, save_qwen_vl
 
 # Reads only lists of parts, and writes a message's images before its text.
 LLAVA_TEMPLATE = r"""
@@ -35,20 +21,6 @@ LLAVA_TEMPLATE = r"""
     {%- for part in message.content | selectattr('type', 'equalto', 'image') %}{{ '<image>\n' }}{% endfor %}
     {%- for one in message.content | selectattr('type', 'equalto', 'text') %}{{ one.text + ' ' }}{% endfor %}
 {%- endfor %}"""
-
-TEXT = {
-    "vocab_size": 512,
-    "hidden_size": WIDTH,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 256,
-    "initializer_range": 0.1,
-    "bos_token_id": None,
-    "eos_token_id": None,
-}
-HEAD = seeded(nn.Linear(WIDTH, 1))
 
 
 def picture(seed, width=56, height=84):
@@ -83,15 +55,6 @@ PROMPTS = [
 ]
 
 
-def save_model(folder, model_class, config, *parts):
-    torch.manual_seed(0)
-    model = model_class(config).eval().requires_grad_(False)
-    for each in (model, *parts):
-        each.save_pretrained(folder)
-    save_file(named("v_head.summary", HEAD), folder / "value_head.safetensors")
-    return model
-
-
 def plain_score(model, inputs):
     return HEAD(model(**inputs, output_hidden_states=True).hidden_states[-1][0, -1]).item()
 
@@ -100,19 +63,7 @@ def plain_score(model, inputs):
 def qwen(tmp_path_factory):
     """Skywork-VL's layout, in which only the processor's template writes images, and its plain scores."""
     folder = tmp_path_factory.mktemp("qwen")
-    tokens = {"image": "<|image_pad|>", "vision_start": "<|vision_start|>", "vision_end": "<|vision_end|>"}
-    tokenizer = chat_tokenizer(extra_special_tokens=["<|im_start|>", *tokens.values()])
-    ids = {f"{name}_token_id": tokenizer.convert_tokens_to_ids(token) for name, token in tokens.items()}
-    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
-    tower = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": WIDTH}
-    config = transformers.Qwen2_5_VLConfig(
-        text_config={**TEXT, "rope_parameters": rope},
-        vision_config={**tower, "initializer_range": 0.1},
-        **ids,
-    )
-    processor = transformers.Qwen2VLImageProcessorPil()
-    model = save_model(folder, transformers.Qwen2_5_VLForConditionalGeneration, config, tokenizer, processor)
-    (folder / "chat_template.json").write_text(json.dumps({"chat_template": QWEN_TEMPLATE}))
+    model, tokenizer, processor = save_qwen_vl(folder)
 
     def written(one):
         if isinstance(one, str):
@@ -125,7 +76,7 @@ def qwen(tmp_path_factory):
         inputs = dict(tokenizer(text, return_tensors="pt"))
         if images := [one for one in contents if not isinstance(one, str)]:
             inputs |= processor(images=images, return_tensors="pt")
-            inputs["mm_token_type_ids"] = (inputs["input_ids"] == ids["image_token_id"]).int()
+            inputs["mm_token_type_ids"] = (inputs["input_ids"] == model.config.image_token_id).int()
         return plain_score(model, inputs)
 
     return folder, [*map(score, PROMPTS)]

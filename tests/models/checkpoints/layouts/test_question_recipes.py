@@ -1,17 +1,15 @@
 """Look-alikes of published verifiers, comparators and critics, each beside its published recipe."""
 
 import asyncio
-import json
 
 import pytest
 import torch
-from safetensors.torch import save_file
 
 from rewardserve.models import LoadError, ScoringError, load
 from rewardserve.models.checkpoints.layouts import _claiming
 from tests.support.checkpoints import save_language_model
 from tests.support.encoding import added_tokens, chat, stock_ids, stock_text, turn
-from tests.support.questions import answer_logits, mock_endpoint, next_logits, stock
+from tests.support.questions import answer_logits, mock_endpoint, next_logits, save_cloud, stock
 from tests.support.tokenizers import chat_tokenizer
 
 PAIRS = [("what is 2 + 2", "4"), ("why is the sky blue", "it is not")]
@@ -87,25 +85,6 @@ def test_rlhflow_pair(llama):
     assert result.prob_a == pytest.approx(
         float(published("4", "no")[0] + published("no", "4")[1]) / 2, abs=1e-4
     )
-
-
-def save_cloud(folder, base, feedback_method):
-    """Returns the reward that the published code gives to some token ids."""
-    tokenizer, model = stock(base)
-    with torch.random.fork_rng():
-        torch.manual_seed(1)
-        head = torch.nn.ModuleDict({"dense": torch.nn.Linear(64, 64), "out_proj": torch.nn.Linear(64, 1)})
-    whole = torch.nn.ModuleDict({"reward_base_model": model, "reward_head": head}).requires_grad_(False)
-    save_file(whole.state_dict(), folder / "model.safetensors", metadata={"format": "pt"})
-    config = {"feedback_method": feedback_method, "base_model_name_or_path": str(base)}
-    (folder / "config.json").write_text(json.dumps({"architectures": ["CLoudRewardModel"], **config}))
-    tokenizer.save_pretrained(folder)
-
-    def reward(ids):
-        state = model(torch.tensor([ids]), output_hidden_states=True).hidden_states[-1][0, -1]
-        return float(head["out_proj"](head["dense"](state).tanh()))
-
-    return reward
 
 
 def open_turn(tokenizer, pair):
