@@ -172,3 +172,10 @@ def test_a_token_with_no_embedding_fails_its_own_item_only(tmp_path):
         result = model.score([(PROMPT, "zebra"), (PROMPT, "horse")], on_error=None)
     assert [score is None for score in result.scores] == [True, False]
     assert "'zebra'" in result.details[0]["error"]["message"]
+
+
+def test_a_short_input_scores_the_same_alone_and_beside_a_long_one(folder):
+    short, long = (PROMPT, "4"), (PROMPT, " sky" * 2000)
+    with load(folder) as model:
+        scores = [model.score(pairs).scores[-1] for pairs in ([long, short], [short])]
+    assert scores == pytest.approx(reference_scores(folder, [short]) * 2, abs=1e-4)

@@ -120,6 +120,22 @@ def test_a_kind_with_no_backbone_runs_in_pieces_too():
     assert reply.json()["scores"] == [at % 3 == 1 for at in range(30)]
 
 
+def test_64_calls_that_wait_together_share_one_pass(other_folder):
+    async def scenario(http, service, device):
+        first = asyncio.create_task(http.post("/score", json=PAIR))
+        await until(lambda: device.passes)
+        pairs = [{"prompt": "why", "response": f"{at:02}"} for at in range(64)]
+        calls = [asyncio.create_task(http.post("/score", json=pair)) for pair in pairs]
+        await until(lambda: model.backbones[0].queued_tokens == 64 * tokens)
+        device.let_go()
+        assert {reply.status_code for reply in await asyncio.gather(first, *calls)} == {200}
+        assert [each.items for each in device.passes] == [1, 64]
+
+    with load(other_folder, device="cpu", max_batch_tokens=2048) as model:
+        tokens = model.render([("why", "00")]).usage.tokens
+        run(scenario, model)
+
+
 def test_a_full_queue_gives_503_on_every_route_and_loses_nothing(stepping):
     async def scenario(http, service, device):
         calls = [asyncio.create_task(http.post("/score", json=PAIR)) for _ in range(100)]

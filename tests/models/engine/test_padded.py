@@ -28,3 +28,15 @@ def test_a_classifier_that_padding_would_change_runs_one_input_at_a_time(family)
     inputs = [list(range(20, 20 + length)) for length in (9, 10, 12)]
     scores = [output.item() for output in read(backbone, [Read(ids, [0]) for ids in inputs]).outputs]
     assert scores == pytest.approx([model(torch.tensor([ids])).logits.item() for ids in inputs], abs=1e-5)
+
+
+def test_one_long_input_does_not_inflate_the_short_ones_beside_it():
+    config = AutoConfig.for_model("bert", vocab_size=64, num_labels=1, **FAMILIES["bert"][1])
+    model, batches = AutoModelForSequenceClassification.from_config(config).eval(), []
+    settings = EngineSettings("cpu", max_batch_tokens=512)
+    backbone = Backbone(lambda **_: model, config, settings, max_length=512, whole_classifier=True)
+    model.get_input_embeddings().register_forward_hook(
+        lambda _module, given, rows: batches.append((given[0].numel(), rows.requires_grad))
+    )
+    read(backbone, [Read([1] * 512, [0]), *(Read([at] * 4, [0]) for at in range(63))])
+    assert sorted(batches) == [(63 * 4, False), (512, False)]
