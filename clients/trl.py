@@ -37,10 +37,10 @@ class _Function(Generic[Client]):
         to the client: `api_key`, `run`, `truncation` and so on.
         """
         self.__name__ = name
-        self._columns = dict(columns or {})
+        self._columns: dict[str, str] = dict(columns or {})
         if unknown := [field for field in self._columns if field not in _FEEDABLE]:
             raise ValueError(f"columns can feed {', '.join(_FEEDABLE)}, but not {unknown[0]!r}")
-        self._eos_ids = [eos_token_id] if isinstance(eos_token_id, int) else [*(eos_token_id or ())]
+        self._eos_ids = [eos_token_id] if isinstance(eos_token_id, int) else list(eos_token_id or [])
         self.client: Client = self._client_type(url, **{**CLIENT_DEFAULTS, **client_settings})
         self._run: str | None = client_settings.get("run") or addresses(url)[0].options.get("run")
 

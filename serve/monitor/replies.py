@@ -61,8 +61,8 @@ class RunWarning(BaseModel):
     code: str
     message: str
     since: int
-    ids: list[str | int] = Field([], description="The items to read.")
-    peak: int | None = Field(None, description="Where gold was highest.")
+    ids: list[str | int] = Field(default=[], description="The items to read.")
+    peak: int | None = Field(default=None, description="Where gold was highest.")
     fit: GoldFit | None = None
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Final
 
 from rewardserve.models.quality.tables.cells import guard
 from rewardserve.models.quality.tables.extras import optional
@@ -98,7 +98,7 @@ class _EncodingFile:
 def _write_delimited(delimiter: str, file: IO[bytes], rows: Rows, path: Path) -> None:
     with _set_aside(rows, path) as (names, batches):
         file.write("\ufeff".encode())  # Without it, Excel guesses a legacy encoding.
-        quoting = csv.QUOTE_NONNUMERIC
+        quoting: Final = csv.QUOTE_NONNUMERIC
         table = csv.writer(_EncodingFile(file), delimiter=delimiter, quoting=quoting, lineterminator="\n")
         table.writerows([[*map(guard, names)]] if names else [])
         table.writerows([_cell(row.get(name)) for name in names] for row in chain.from_iterable(batches()))
