@@ -5,6 +5,7 @@ from typing import Any
 
 import ray
 from ray import serve
+from ray.serve.config import RequestRouterConfig
 from ray.serve.schema import LoggingConfig
 
 from rewardserve.models.catalog import Catalog
@@ -13,6 +14,7 @@ from rewardserve.serve.collector import Collector
 from rewardserve.serve.logs import LogSettings
 from rewardserve.serve.plan import Plan
 from rewardserve.serve.replicas import PlacedReplica, Replica, ReplicaSettings
+from rewardserve.serve.routing import AnyNode
 from rewardserve.serve.scaling import Scaling
 from rewardserve.serve.settings import ServiceSettings
 
@@ -29,7 +31,7 @@ def application(
 ) -> serve.Application:
     """`cpus` is what Ray reserves for each replica."""
     keyless = settings.keyless()
-    common = {
+    common: dict[str, Any] = {
         "max_ongoing_requests": MAX_ONGOING_REQUESTS,
         # It bounds only the first start. Once a replica has run, Serve never gives up on the others.
         "max_constructor_retry_count": 1 if plan.settled else 3,
@@ -58,7 +60,13 @@ def application(
         for index, (name, where) in enumerate(plan.placed.items())
     }
     resources = {"num_cpus": cpus, "num_gpus": plan.gpus}
-    ingress = deployment(serve.ingress()(Replica), NAME, resources, **replica_options(scaling.replicas))
+    ingress = deployment(
+        serve.ingress()(Replica),
+        NAME,
+        resources,
+        request_router_config=RequestRouterConfig(request_router_class=AnyNode),
+        **replica_options(scaling.replicas),
+    )
     app: serve.Application = ingress.bind(plan, settings, collector, placed)
     return app
 
