@@ -14,7 +14,8 @@ COPY deploy/requirements /requirements
 # CUDA's libraries come as wheels, and the driver comes from the node.
 FROM base AS cuda
 RUN pip install --no-deps --requirement /requirements/cuda.txt
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver at /usr/local/nvidia, and leaves it to the image to look there.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 
 FROM base AS cpu
 ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
@@ -30,6 +31,8 @@ RUN useradd --uid 1000 --create-home rewardserve \
 USER 1000:1000
 WORKDIR /home/rewardserve
 ENV HF_HOME=/cache/huggingface XDG_CACHE_HOME=/cache PYTHONUNBUFFERED=1 RAY_USAGE_STATS_ENABLED=0 REWARDSERVE_HOST=0.0.0.0
+# The replicas' logs also go to the container's output, where `kubectl logs` and log collectors look.
+ENV REWARDSERVE_LOG_COPY=/proc/1/fd/1
 EXPOSE 8000
 ENTRYPOINT ["rewardserve"]
 CMD ["serve", "demo"]

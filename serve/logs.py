@@ -1,6 +1,7 @@
 """The form of the server's log, which never holds a prompt or a response."""
 
 import logging
+import os
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from logging.handlers import MemoryHandler
 from rewardserve.models.keys import require_choice
 from rewardserve.serve.setting import setting
 
+_COPY_VARIABLE = "REWARDSERVE_LOG_COPY"
 _SEES_NO_TEXT = "rewardserve.models.engine"
 _serve = logging.getLogger("ray.serve")
 _requests = logging.getLogger("rewardserve.requests")
@@ -31,13 +33,27 @@ class _ToServe(logging.Handler):
 def adopt_serve_log(settings: LogSettings) -> None:
     """Sends our records to Serve's handlers, which format them and add the request's id."""
     _serve.addFilter(withhold_messages)
-    for handler in _serve.handlers:
+    for handler in list(_serve.handlers):
         if isinstance(handler, MemoryHandler):
             handler.capacity = 1  # Tuned for throughput, Serve keeps a record back until 999 have followed.
+            if path := os.environ.get(_COPY_VARIABLE):
+                _copy(handler, path)
     for name in ("rewardserve", "asyncio"):
         logging.getLogger(name).handlers = [_ToServe()]
         logging.getLogger(name).propagate = False
     _requests.setLevel(logging.INFO if settings.log_requests else logging.WARNING)
+
+
+def _copy(original: MemoryHandler, path: str) -> None:
+    """Ray keeps its workers' output in files, which a container's log collector does not see."""
+    try:
+        copy = logging.FileHandler(path, encoding="utf-8")
+    except OSError as error:
+        _serve.warning("%s: cannot write to %s: %s", _COPY_VARIABLE, path, error.strerror)
+        return
+    copy.filters = original.filters
+    copy.setFormatter(original.target.formatter if original.target else None)
+    _serve.addHandler(copy)
 
 
 def log_request(model: str, route: str, status: int, seconds: float) -> None:

@@ -38,6 +38,11 @@ def test_the_pins_satisfy_the_project():
         assert needed.specifier.contains(pinned), f"{needed} is not met: run scripts/lock-image.sh"
 
 
+def test_the_cuda_image_looks_where_gke_mounts_the_driver():
+    stage = (DEPLOY / "Dockerfile").read_text().partition(" AS cuda\n")[2].partition("\nFROM ")[0]
+    assert re.search(r"^ENV .*LD_LIBRARY_PATH=/usr/local/nvidia/lib64\b", stage, re.MULTILINE)
+
+
 def test_the_versions_agree():
     assert yaml.safe_load((CHART / "values.yaml").read_text())["image"]["rayVersion"] == pins()["ray"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("rewardserve")
