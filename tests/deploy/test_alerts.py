@@ -86,6 +86,16 @@ def test_every_alert_has_a_case():
 def test_exactly_the_expected_alerts_fire(case, tmp_path):
     changes, expected = CASES[case]
     series = [{"series": f"rewardserve_{name}", "values": each} for name, each in (HEALTHY | changes).items()]
+    assert_firing(series, expected, tmp_path)
+
+
+@pytest.mark.parametrize(("up", "expected"), [(f"1x9 0x{MINUTES}", ["Down"]), ("1x9 stale", [])])
+def test_a_long_outage_keeps_firing_unless_the_service_was_removed(up, expected, tmp_path):
+    values = {'rewardserve_replicas{job="a"}': "2x9 stale", 'up{job="a"}': up, 'up{job="b"}': f"0x{MINUTES}"}
+    assert_firing([{"series": name, "values": each} for name, each in values.items()], expected, tmp_path)
+
+
+def assert_firing(series, expected, tmp_path):
     firing = {
         "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
         "eval_time": f"{MINUTES}m",

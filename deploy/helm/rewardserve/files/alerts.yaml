@@ -49,8 +49,10 @@ groups:
     rules:
       - alert: RewardServeDown
         expr: |
-          max by (namespace, job) (last_over_time(rewardserve_replicas[1h]))
-          unless max by (namespace, job) (rewardserve_replicas)
+          (
+            max by (namespace, job) (last_over_time(rewardserve_replicas[1h]))
+            or (max by (namespace, job) (last_over_time(rewardserve_replicas[7d])) and on (namespace, job) up)
+          ) unless max by (namespace, job) (rewardserve_replicas)
         for: 5m
         labels: {severity: critical}
         annotations:
