@@ -8,6 +8,7 @@ from argparse import ArgumentParser
 import pytest
 import yaml
 from jsonschema import Draft7Validator
+from ray.scripts.scripts import start as ray_start
 from ray.serve.schema import ServeDeploySchema
 
 from rewardserve.models.catalog import Catalog
@@ -110,3 +111,11 @@ def test_the_proxy_and_the_ingress_have_the_servers_body_limit(server):
     assert annotations["nginx.ingress.kubernetes.io/proxy-body-size"] == f"{limits.max_body_mb}m"
     for pod in release.pods:
         assert proxy_environment(limits).items() <= environment(pod).items()
+
+
+def test_ray_takes_the_start_parameters():
+    cluster = Release().cluster
+    for group, cpus in zip((cluster["headGroupSpec"], *cluster["workerGroupSpecs"]), (0, 2), strict=True):
+        given = group["rayStartParams"]
+        flags = [f"--{name}" + ("" if value == "true" else f"={value}") for name, value in given.items()]
+        assert ray_start.make_context("start", flags).params["num_cpus"] == cpus

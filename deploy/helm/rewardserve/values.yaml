@@ -40,7 +40,7 @@ allowAnonymous: false
 
 # Each is a Kubernetes volume source, such as {persistentVolumeClaim: {claimName: models}}.
 volumes:
-  # Hub downloads and compiled kernels, at /cache. By default each pod has its own, and downloads again.
+  # Hub downloads and the CPU's compiled kernels, at /cache. By default each pod has its own, and downloads again.
   cache: {}
   # Your own checkpoints, read-only at /checkpoints.
   checkpoints: {}
