@@ -47,6 +47,8 @@ class Catalog:
             raise LoadError(f"cannot read {path}: {error.strerror}") from error
         except yaml.YAMLError as error:
             raise LoadError(f"{path} is not valid YAML: {error}") from error
+        except RecursionError:
+            raise LoadError(f"{path} is nested too deep") from None
         except LoadError as error:
             raise LoadError(f"{path}: {error}") from error
 
@@ -112,6 +114,13 @@ class _Loader(yaml.SafeLoader):
                     raise LoadError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}")
                 seen.add(key.value)
         return node
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)  # type: ignore[no-untyped-call, unused-ignore]
+        except (ValueError, LookupError, AttributeError):  # As PyYAML raises for the date 2024-13-45.
+            problem = f"{node.value!r:.60} is not a valid {node.tag.rpartition(':')[2]}"
+            raise LoadError(f"line {node.start_mark.line + 1}: {problem}; put text in quotes") from None
 
 
 # An exponent needs a sign or a point before it, so that a commit such as 12e3456 stays a string.

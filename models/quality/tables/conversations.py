@@ -43,7 +43,7 @@ def tidy(fields: dict[str, Any], prompt_column: str) -> None:
 def _message(turn: dict[str, Any]) -> dict[str, Any]:
     if "role" not in turn:  # ShareGPT's form.
         return {"role": _SPEAKERS.get(str(turn["from"]), turn["from"]), "content": turn["value"]}
-    return {key: value for key, value in turn.items() if value is not None}
+    return {key: value for key, value in turn.items() if value is not None or key == "role"}
 
 
 def _split_preference(fields: dict[str, Any]) -> None:
