@@ -20,7 +20,7 @@ def start_proxy(host: str, port: int, logging: LoggingConfig) -> None:
         raise StartError(f"Ray Serve did not start on {host}:{port}: {last_line(str(error))}") from error
 
 
-def deploy(app: serve.Application, name: str, route_prefix: str = "/") -> None:
+def deploy(app: serve.Application, name: str, route_prefix: str, *, may_lack_room: bool = False) -> None:
     """Returns once every replica is ready, and raises as soon as one has failed.
 
     By itself Serve would retry for ever a replica that fails after another has started.
@@ -36,11 +36,11 @@ def deploy(app: serve.Application, name: str, route_prefix: str = "/") -> None:
             outcome.set_result(None)
 
     threading.Thread(target=run, daemon=True).start()
-    warned = False
     while not wait([outcome], timeout=1).done:
         messages = _messages(name)
         _raise_any_failure(messages)
-        if not warned and (warned := any("to be scheduled" in each for each in messages)):
+        if may_lack_room and any("to be scheduled" in each for each in messages):
+            may_lack_room = False
             print("Waiting for the cluster to have CPUs or GPUs for every replica.", file=sys.stderr)
     if error := outcome.result():
         _raise_any_failure(_messages(name))

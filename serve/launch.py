@@ -85,7 +85,7 @@ def _on_joined_cluster(settings: ServerSettings) -> Iterator[tuple[str, JoinedCl
         app = application_for_any_node(settings.catalog, settings.scaling, _guarded(settings, address))
         forget(name)
         undo.callback(_drain, name, settings, cluster)
-        deploy(app, name, settings.route_prefix)
+        deploy(app, name, settings.route_prefix, may_lack_room=True)
         _warn_if_open(settings, address)
         yield cluster.url(address), cluster
 
