@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rewardserve.models.pairs import Message
 from rewardserve.models.text.reasoning import CLOSE, OPEN, TAG
@@ -52,7 +52,8 @@ def trace(
     """
     mark = nonce()
     marked, every = _marked(messages, lambda number: f"{mark}{number:0{_DIGITS}}")
-    text = render(marked)
+    values = _Values()
+    text = render([values.marked(index, message) for index, message in enumerate(marked)])
     arrived = set()
     for piece in text.split(mark)[1:]:
         wanted = every[number := int(piece[:_DIGITS])].text
@@ -60,7 +61,55 @@ def trace(
             arrived.add(number)
     kept = [passage for number, passage in enumerate(every) if number in arrived]
     dropped = [passage for number, passage in enumerate(every) if number not in arrived]
-    return kept, dropped or _swallowed_tags(marked, text)
+    return kept, [*(dropped or _swallowed_tags(marked, text)), *values.missing(text, dropped)]
+
+
+class _Values:
+    """Marks messages' names and the values in their calls' arguments.
+
+    Templates quote and escape these in many ways, so only the mark has to arrive.
+    """
+
+    def __init__(self) -> None:
+        self._mark = ""
+        self._found: list[Passage] = []
+
+    def marked(self, index: int, message: Message) -> Message:
+        if "name" in message:
+            message = {**message, "name": self._note(index, "name", message["name"])}
+        if "tool_calls" in message:
+            calls = [self._call(index, at, call) for at, call in enumerate(message["tool_calls"])]
+            message = {**message, "tool_calls": calls}
+        return message
+
+    def missing(self, text: str, dropped: Sequence[Passage]) -> list[Passage]:
+        """Less the arguments of a message whose calls are among the `dropped` already."""
+        if not self._found:
+            return []
+        arrived = {piece[:_DIGITS] for piece in text.split(self._mark)[1:]}
+        told = {passage.message for passage in dropped if passage.field == "tool_calls"}
+        return [
+            value
+            for number, value in enumerate(self._found)
+            if f"{number:0{_DIGITS}}" not in arrived and (value.field == "name" or value.message not in told)
+        ]
+
+    def _call(self, index: int, at: int, call: dict[str, Any]) -> dict[str, Any]:
+        arguments = self._note(index, f"tool_calls[{at}].function.arguments", call["function"]["arguments"])
+        return {**call, "function": {**call["function"], "arguments": arguments}}
+
+    def _note(self, index: int, field: str, value: Any) -> Any:
+        """Text stays text and a number a number, as templates branch on the type."""
+        if isinstance(value, dict):
+            return {key: self._note(index, field, item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._note(index, field, item) for item in value]
+        if value is None or value == "":
+            return value
+        self._mark = self._mark or nonce()
+        mark = f"{self._mark}{len(self._found):0{_DIGITS}}"
+        self._found.append(Passage(index, field, str(value)))
+        return value + mark if isinstance(value, str) else int(mark)
 
 
 def _swallowed_tags(messages: Sequence[Message], text: str) -> list[Passage]:

@@ -108,6 +108,8 @@ class Question:
             return pairs[0], warnings
         if pairs[0].tools:
             warnings.append("tools were dropped: the question shows only the messages")
+        if any(message.get("name") for pair in pairs for message in (*pair.prompt, *pair.response)):
+            warnings.append("a message's name was dropped: the question shows only its role")
         return _with_responses(pairs[0], [_transcript(pair.response) for pair in pairs]), warnings
 
     def conversation(self, pair: Pair) -> Pair:

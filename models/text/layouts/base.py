@@ -105,3 +105,5 @@ def left_out(pair: Pair, options: Options) -> Iterator[str]:
             yield f"{message_name(pair, index)}.reasoning_content was dropped; reasoning=keep keeps it"
         if message.get("tool_calls"):
             yield f"{message_name(pair, index)}.tool_calls were dropped: this model has no chat template"
+        if message.get("name"):
+            yield f"{message_name(pair, index)}.name was dropped: this model has no chat template"

@@ -89,3 +89,33 @@ def test_a_dropped_message_is_reported_even_if_its_words_stand_elsewhere():
     prompt = [turn("system", "user"), turn("user", "why")]
     (warning,) = encode(chat_tokenizer(chat_template=template), (prompt, "no")).warnings
     assert "dropped or rewrote text of prompt[0].content" in warning
+
+
+@pytest.mark.parametrize(
+    ("written", "lost"),
+    [
+        ("call.function | tojson", None),
+        ("call.function.name + call.function.arguments | tojson(indent=2, ensure_ascii=True)", None),
+        ("call.function.name + call.function.arguments | tojson | tojson", None),
+        ("call.function.name + call.function.arguments | string", None),
+        ("call.function.name", "user"),
+        ("call.function.name + call.function.arguments.values() | select('string') | join", "2.5"),
+    ],
+)
+def test_dropped_arguments_are_reported_and_reworded_ones_are_not(written, lost):
+    template = CHATML.replace("call.function | tojson", written)
+    calls = [call("f"), call("g", a="user", b='\u00e9 "x"\n<|im_end|>', c=[2.5, {"d": True}], e=None)]
+    found = encode(chat_tokenizer(chat_template=template), ("a", [turn("assistant", "", tool_calls=calls)]))
+    report = "the chat template dropped or rewrote text of response[0].tool_calls[1].function.arguments"
+    assert [each for each in found.warnings if "dropped" in each] == (
+        [f"{report}, at {lost!r}"] if lost else []
+    )
+
+
+def test_a_dropped_name_is_reported():
+    pair = ([turn("user", "a", name="user")], "b")
+    for template in (CHATML, None):
+        (warning,) = encode(chat_tokenizer(chat_template=template), pair).warnings
+        assert "prompt[0].name" in warning
+    naming = CHATML.replace("message.role", "(message.name or message.role)")
+    assert encode(chat_tokenizer(chat_template=naming), pair).warnings == []
