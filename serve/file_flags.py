@@ -5,6 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
 from rewardserve.models.quality.tables import Record, read_records
+from rewardserve.models.quality.tables.columns import mistyped
 
 FILE_HELP = "JSON Lines, JSON, CSV, TSV or Parquet, or the name of a hub data set"
 
@@ -44,6 +45,8 @@ def _columns(text: str) -> dict[str, str]:
     columns = {field.strip(): column.strip() for field, equals, column in parts if equals and field.strip()}
     if len(columns) < len(parts):
         raise ArgumentTypeError(f"must name each field once, as in prompt=Frage,response=Antwort, not {text}")
+    if message := mistyped(columns):
+        raise ArgumentTypeError(message)
     return columns
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from rewardserve.models.keys import unknown_keys
 from rewardserve.models.quality.tables.record import DataError
 
 _SYNONYMS = {
@@ -20,11 +21,28 @@ _LAST_RESORTS = {"prompt": "input", "response": "answer", "responses": "answers"
 """Beside a better name these mean something else, such as the right answer."""
 _RESPONSE_FORMS = ("response", "responses", "chosen", "steps")
 _KNOWN = {*_SYNONYMS, *_LAST_RESORTS.values(), *(name for names in _SYNONYMS.values() for name in names)}
+UNREAD = ("history", "image", "images")
+"""Some data sets keep a part of the prompt in these."""
+_FIELDS = (
+    *_SYNONYMS,
+    *("input", "tools", "principle", "context", "task", "finished", "metadata"),
+    *("logprob", "reference_logprob", "id", "group", "subset", "domain", "category", "split"),
+    *("correct", "is_correct", "num_correct", "rating", "ratings", "human", "label", "first_error"),
+)
+"""All that some command reads."""
 
 
 def plain(name: str) -> str:
     """`Chosen Response ` is `chosen_response`."""
     return re.sub(r"[\s-]+", "_", name.strip("\ufeff\u200b").strip().lower())
+
+
+def mistyped(mapped: Mapping[str, str]) -> str | None:
+    """A message about the fields that nothing reads. A column that has a meaning may be mapped to nothing."""
+    fields = [
+        plain(name) for name, column in mapped.items() if column or plain(name) not in (*_KNOWN, *UNREAD)
+    ]
+    return unknown_keys(fields, _FIELDS, "field")
 
 
 class Columns:

@@ -8,16 +8,13 @@ from itertools import islice
 from types import MappingProxyType
 
 from rewardserve.models.quality.tables.cells import CellDecoder, known_lists
-from rewardserve.models.quality.tables.columns import Columns, plain
+from rewardserve.models.quality.tables.columns import UNREAD, Columns, plain
 from rewardserve.models.quality.tables.conversations import tidy
 from rewardserve.models.quality.tables.files import read_file
 from rewardserve.models.quality.tables.hub import is_hub_name, read_hub
 from rewardserve.models.quality.tables.record import DataError, Record, Row, place
 
 log = logging.getLogger(__name__)
-
-_UNREAD = ("history", "image", "images")
-"""Some data sets keep a part of the prompt in these."""
 
 
 def read_records(
@@ -55,7 +52,7 @@ def _remarks(record: Record, names: Columns) -> Iterator[str]:
     for field in {"response", "responses"} & {*names.resorts} & record.columns.keys():
         column = record.columns[field]
         yield f"its {column} column is read as the {field} (--columns {field}=NAME reads another)"
-    for name in filter(record.fields.get, _UNREAD):
+    for name in filter(record.fields.get, UNREAD):
         yield f"its {name} column is not shown to the model; to be read, it must be in the prompt's messages"
 
 
