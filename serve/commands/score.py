@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from itertools import chain, repeat
 from pathlib import Path
@@ -52,6 +53,8 @@ def run(arguments: Namespace) -> None:
     _check_paths(arguments.file, job, arguments.overwrite)
     summary = job.run(lambda: open_target(arguments), arguments.restart)
     summary.left_out = +summary.left_out
+    if not summary.rows_written:
+        print(f"Nothing was kept, so {job.output} has no rows", file=sys.stderr)
     if arguments.json:
         print(json.dumps({"version": _REPORT_VERSION, "output": str(job.output), **vars(summary)}, indent=2))
     else:

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import pytest
 import yaml
-from hypothesis import assume, example
+from hypothesis import example
 from hypothesis import strategies as st
 
 from rewardserve.models.catalog import Catalog
@@ -93,8 +93,6 @@ def test_a_damaged_resume_file_gives_only_results_that_were_written(file, result
     lines = file.read_bytes().splitlines(keepends=True)
     file.write_bytes(content := data.draw(damaged(st.just(b"".join(lines)))))
     intact = max(count for count in range(len(lines) + 1) if content.startswith(b"".join(lines[:count])))
-    # A checksum covers its own line, so a sound line in the wrong place is not noticed.
-    assume(not content.removeprefix(b"".join(lines[:intact])).startswith(tuple(lines)))
     with ResumeFile.held(file) as resume:
         try:
             job = resume.job()

@@ -62,6 +62,8 @@ class _Survey:
     has_chats: bool
     first_single: str | None
     """Where the first row with only one response is."""
+    sample: Values
+    """The first row as it would be written, for the columns of an output without rows."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class ScoreJob:
                 target.progress.expect(survey.responses - responses_done)
                 self._score_from(done, target, resume)
             summary = Summary(target.name, target.fingerprint, survey.rows, resumed_rows=done)
-            self._write(self._output_rows(resume, survey, summary))
+            self._write(self._output_rows(resume, survey, summary), survey.sample)
             resume.clear()
         return summary
 
@@ -115,11 +117,11 @@ class ScoreJob:
                 "use --best, or --pairs with --min-margin"
             )
 
-    def _write(self, rows: Iterable[Values]) -> None:
+    def _write(self, rows: Iterable[Values], sample: Values) -> None:
         rewritten = () if self.selection == Selection() else ("prompt", "response", "chosen", "rejected")
         types = {name: kept for name, kept in self.types().items() if name not in rewritten}
         try:
-            write_rows(self.output, rows, types)
+            write_rows(self.output, rows, types, sample)
         except UnwritableError as error:
             raise DataError(
                 f"{error}. The scores are kept in {self.resume_path}; for another output, rename it to match"
@@ -133,8 +135,10 @@ class ScoreJob:
 
     def _survey(self) -> _Survey:
         digest, rows, responses, has_chats, first_single = hashlib.sha256(), 0, 0, False, None
+        sample: Values = {}
         for row in self._rows():
-            self.selection.rehearse(row, self.shaper)
+            rehearsed = self.selection.rehearse(row, self.shaper)
+            sample = sample or rehearsed
             digest.update(_content(row))
             rows, responses = rows + 1, responses + len(row.examples)
             has_chats = has_chats or any(
@@ -143,7 +147,7 @@ class ScoreJob:
                 for name in ("prompt", "response", "messages")
             )
             first_single = first_single or (row.record.where if len(row.examples) < 2 else None)
-        return _Survey(digest.hexdigest(), rows, responses, has_chats, first_single)
+        return _Survey(digest.hexdigest(), rows, responses, has_chats, first_single, sample)
 
     def _resumable(
         self, resume: ResumeFile, earlier: Mapping[str, Any], job: Mapping[str, Any]
@@ -188,6 +192,8 @@ class ScoreJob:
             if each.score is None and not self.shaper.errors:
                 raise DataError(f"{example.where}: {each.details['error']['message']}{_REMEDIES}")
             few = {name: each.details[name] for name in _ALWAYS_KEPT if each.details.get(name)}
+            if self.selection.needs_rivals and "raw" in each.details:
+                few["raw"] = each.details["raw"]
             kept.append([each.score, each.details if self.shaper.details else few])
         return kept
 

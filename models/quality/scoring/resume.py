@@ -2,6 +2,7 @@
 
 Each line is a CRC-32 in hex, a space, and JSON. The first describes the job, and each later one holds the
 result of one input row. Lines are only added, so a kill or a power cut can tear only the end.
+The CRC starts from the line's offset in the file, so a line is sound only where it was written.
 """
 
 import fcntl
@@ -44,7 +45,7 @@ class ResumeFile:
     def job(self) -> dict[str, Any] | None:
         """None if no job got as far as a result."""
         self._file.seek(0)
-        job = _parse(self._file.readline())
+        job = _parse(self._file.readline(), 0)
         if not isinstance(job, dict):
             if self._file.read(1):
                 raise DataError(f"{self.path} is damaged, or is no resume file; --restart replaces it")
@@ -58,7 +59,7 @@ class ResumeFile:
         self._file.seek(0)
         sound = len(self._file.readline())
         for line in self._file:
-            if (result := _parse(line)) is None:
+            if (result := _parse(line, sound)) is None:
                 self._file.truncate(sound)
                 return
             sound += len(line)
@@ -69,9 +70,11 @@ class ResumeFile:
         self.add([{"version": VERSION, **job}])
 
     def add(self, results: Iterable[Any]) -> None:
-        texts = (json.dumps(result).encode() for result in results)
-        self._file.seek(0, os.SEEK_END)
-        self._file.write(b"".join(b"%08x %s\n" % (zlib.crc32(text), text) for text in texts))
+        end, lines = self._file.seek(0, os.SEEK_END), bytearray()
+        for result in results:
+            text = json.dumps(result).encode()
+            lines += b"%s %s\n" % (_checksum(text, end + len(lines)), text)
+        self._file.write(lines)
         self._file.flush()
         os.fsync(self._file.fileno())
 
@@ -79,6 +82,10 @@ class ResumeFile:
         self._file.truncate(0)
 
 
-def _parse(line: bytes) -> Any:
+def _checksum(text: bytes, offset: int) -> bytes:
+    return b"%08x" % zlib.crc32(text, offset % 2**32)
+
+
+def _parse(line: bytes, offset: int) -> Any:
     checksum, _, text = line[:-1].partition(b" ")
-    return json.loads(text) if line.endswith(b"\n") and checksum == b"%08x" % zlib.crc32(text) else None
+    return json.loads(text) if line.endswith(b"\n") and checksum == _checksum(text, offset) else None

@@ -29,17 +29,16 @@ class Selection:
     def needs_rivals(self) -> bool:
         return self.pairs or self.best is not None
 
-    def rehearse(self, row: InputRow, shaper: Shaper) -> None:
-        """Raises now, before any scoring, what writing this row would raise."""
+    def rehearse(self, row: InputRow, shaper: Shaper) -> Values:
+        """The row as it would be written. Raises now, before any scoring, what writing it would raise."""
         blank = Candidate(row, 0, Scored(0.0, {}))
         if self.needs_rivals and len({example.group for example in row.examples}) > 1:
             raise DataError(f"{row.record.where}: its responses do not answer the same prompt")
         if self.pairs:
-            shaper.preference(blank, blank)
-        elif self == Selection():
-            shaper.whole_row(row, [blank.scored] * len(row.examples))
-        else:
-            shaper.one_response(blank)
+            return shaper.preference(blank, blank)
+        if self == Selection():
+            return shaper.whole_row(row, [blank.scored] * len(row.examples))
+        return shaper.one_response(blank)
 
     def apply(self, rows: Iterable[ScoredRow], shaper: Shaper, left_out: Counter[str]) -> Iterator[Values]:
         """`left_out` counts what is not written, by the reason."""
@@ -54,10 +53,10 @@ class Selection:
             elif reason := self._why_no_pair(scored):
                 left_out[reason] += 1
             else:
-                yield shaper.preference(max(scored, key=_score), min(scored, key=_score))
+                yield shaper.preference(max(scored, key=_rank), min(scored, key=_rank))
 
     def _kept(self, scored: list[Candidate], left_out: Counter[str]) -> list[Candidate]:
-        best = scored if self.best is None else sorted(scored, key=_score, reverse=True)[: self.best]
+        best = scored if self.best is None else sorted(scored, key=_rank, reverse=True)[: self.best]
         kept = [each for each in best if self.threshold is None or _score(each) >= self.threshold]
         left_out["responses not among the best"] += len(scored) - len(best)
         left_out["responses under the threshold"] += len(best) - len(kept)
@@ -66,10 +65,10 @@ class Selection:
     def _why_no_pair(self, scored: Sequence[Candidate]) -> str | None:
         if len(scored) < 2:
             return "prompts without two scored responses"
-        chosen, rejected = max(scored, key=_score), min(scored, key=_score)
+        chosen, rejected = max(scored, key=_rank), min(scored, key=_rank)
         if self.threshold is not None and _score(chosen) < self.threshold:
             return "prompts whose best is under the threshold"
-        if _score(chosen) == _score(rejected) or chosen.turns == rejected.turns:
+        if _rank(chosen) == _rank(rejected) or chosen.turns == rejected.turns:
             return "prompts whose responses tie"
         if _score(chosen) - _score(rejected) < self.min_margin:
             return "prompts with too small a margin"
@@ -78,6 +77,11 @@ class Selection:
 
 def _score(candidate: Candidate) -> float:
     return cast(float, candidate.scored.score)
+
+
+def _rank(candidate: Candidate) -> tuple[float, float]:
+    """Scores that a clip or a sigmoid has made equal go by their raw values."""
+    return _score(candidate), candidate.scored.details.get("raw", _score(candidate))
 
 
 def _candidates(scored_row: ScoredRow) -> list[Candidate]:

@@ -19,6 +19,7 @@ from rewardserve.models.quality.tables.extras import optional
 from rewardserve.models.quality.tables.record import DataError
 
 Rows = Iterable[dict[str, Any]]
+Sample = Mapping[str, Any]
 Batch = list[dict[str, Any]]
 _BATCH_ROWS = 1024
 """Also a Parquet file's row group."""
@@ -43,8 +44,13 @@ def check_writable(path: Path) -> None:
         raise DataError(f"{path} is there already, and is not a plain file")
 
 
-def write_rows(path: Path, rows: Rows, types: Mapping[str, Any] | None = None) -> None:
-    """The file appears whole or not at all. `types` has the Arrow types of some columns, for Parquet."""
+def write_rows(
+    path: Path, rows: Rows, types: Mapping[str, Any] | None = None, sample: Sample | None = None
+) -> None:
+    """The file appears whole or not at all. `types` has the Arrow types of some columns, for Parquet.
+
+    A table without rows gets the columns of `sample`.
+    """
     check_writable(path)
     if (write := _writer_for(path)) is _write_parquet:
         write = partial(_write_parquet, types=types)
@@ -54,9 +60,9 @@ def write_rows(path: Path, rows: Rows, types: Mapping[str, Any] | None = None) -
         with unfinished.open("wb") as file:
             if path.suffix.lower() == ".gz":
                 with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                    write(packed, rows, path)
+                    write(packed, rows, path, sample or {})
             else:
-                write(file, rows, path)
+                write(file, rows, path, sample or {})
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
@@ -66,7 +72,7 @@ def write_rows(path: Path, rows: Rows, types: Mapping[str, Any] | None = None) -
         unfinished.unlink(missing_ok=True)
 
 
-def _writer_for(path: Path) -> Callable[[Any, Rows, Path], None]:
+def _writer_for(path: Path) -> Callable[[Any, Rows, Path, Sample], None]:
     name = path.name.lower()
     if name.endswith(".parquet"):
         return _write_parquet
@@ -75,12 +81,12 @@ def _writer_for(path: Path) -> Callable[[Any, Rows, Path], None]:
     return _TEXT_WRITERS[ending]
 
 
-def _write_lines(file: IO[bytes], rows: Rows, path: Path) -> None:
+def _write_lines(file: IO[bytes], rows: Rows, path: Path, sample: Sample) -> None:
     for row in rows:
         file.write(_encoded(to_json(row) + "\n"))
 
 
-def _write_array(file: IO[bytes], rows: Rows, path: Path) -> None:
+def _write_array(file: IO[bytes], rows: Rows, path: Path, sample: Sample) -> None:
     file.write(b"[")
     for index, row in enumerate(rows):
         file.write(_encoded((",\n" if index else "\n") + to_json(row)))
@@ -95,12 +101,13 @@ class _EncodingFile:
         self._file.write(_encoded(text))
 
 
-def _write_delimited(delimiter: str, file: IO[bytes], rows: Rows, path: Path) -> None:
+def _write_delimited(delimiter: str, file: IO[bytes], rows: Rows, path: Path, sample: Sample) -> None:
     with _set_aside(rows, path) as (names, batches):
         file.write("\ufeff".encode())  # Without it, Excel guesses a legacy encoding.
         quoting: Final = csv.QUOTE_NONNUMERIC
         table = csv.writer(_EncodingFile(file), delimiter=delimiter, quoting=quoting, lineterminator="\n")
-        table.writerows([[*map(guard, names)]] if names else [])
+        header = [*map(guard, names or sample)]
+        table.writerows([header] if header else [])
         table.writerows([_cell(row.get(name)) for name in names] for row in chain.from_iterable(batches()))
 
 
@@ -112,7 +119,9 @@ def _cell(value: object) -> object:
     return guard(value if isinstance(value, str) else _as_text(value))
 
 
-def _write_parquet(file: IO[bytes], rows: Rows, path: Path, types: Mapping[str, Any] | None = None) -> None:
+def _write_parquet(
+    file: IO[bytes], rows: Rows, path: Path, sample: Sample, types: Mapping[str, Any] | None = None
+) -> None:
     arrow, parquet = (optional(name, "parquet", str(path)) for name in ("pyarrow", "pyarrow.parquet"))
 
     def type_of(name: str, batch: Batch) -> Any:
@@ -120,7 +129,9 @@ def _write_parquet(file: IO[bytes], rows: Rows, path: Path, types: Mapping[str, 
 
     with _set_aside(rows, path) as (names, batches):
         try:
-            schema = arrow.schema([])
+            # Of a nested value, one sample says too little to give a type.
+            flat = {name: value for name, value in sample.items() if isinstance(value, str | int | float)}
+            schema = arrow.schema([] if names else [(name, type_of(name, [flat])) for name in sample])
             for batch in batches():
                 found = arrow.schema([(name, type_of(name, batch)) for name in names])
                 schema = arrow.unify_schemas([schema, found], promote_options="permissive")
@@ -162,7 +173,7 @@ def _as_text(value: Any) -> str:
     return str(value.isoformat() if hasattr(value, "isoformat") else value)
 
 
-_TEXT_WRITERS: dict[str, Callable[[Any, Rows, Path], None]] = {
+_TEXT_WRITERS: dict[str, Callable[[Any, Rows, Path, Sample], None]] = {
     ".jsonl": _write_lines,
     ".ndjson": _write_lines,
     ".json": _write_array,

@@ -5,11 +5,15 @@ import time
 from pathlib import Path
 
 import pyarrow
+import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
+from rewardserve.models.quality.evaluation.shapes import all_shapes
 from rewardserve.models.quality.scoring import resume
 from rewardserve.models.quality.tables import DataError
+from rewardserve.models.quality.tables.columns import mistyped
+from rewardserve.models.quality.target import Scored
 from tests.support.score_command import LengthModel, run_score
 
 MARK = {"score_model_fingerprint": "f1"}
@@ -25,7 +29,7 @@ RIVALS = [
 FORMAT_1 = (
     b'761f689e {"version": 1, "input": "02dc93e712a5b08b9b063fee44829d3a8b0e42087b0318b2a17dd901faa1e'
     b'd39", "options": {"score_column": "score", "details": false, "best": null, "threshold": null, "'
-    b'pairs": false, "min_margin": 0.0}, "fingerprint": "f1"}\n26058dfc [3696089131, null, [[1.0, {"to'
+    b'pairs": false, "min_margin": 0.0}, "fingerprint": "f1"}\nb642ce60 [3696089131, null, [[1.0, {"to'
     b'kens": 1}]]]\n'
 )
 
@@ -299,3 +303,49 @@ def test_real_kills(job):
     model.batch_pairs = 1000
     assert job.run(model=model) == scored(rows)
     assert 0 < done == len(rows) - len(model.seen)
+
+
+@pytest.mark.parametrize(("copies", "scored_again"), [(0, 8), (2, 7)])
+def test_rows_after_a_removed_or_repeated_line_are_scored_again(job, copies, scored_again):
+    job.interrupt()
+    lines = job.resume.read_bytes().splitlines(keepends=True)
+    job.resume.write_bytes(b"".join([*lines[:3], lines[3] * copies, *lines[4:]]))
+    assert job.run(model=(model := LengthModel())) == scored(MANY)
+    assert len(model.seen) == scored_again
+
+
+def test_clipped_ties_go_by_the_raw_score(job):
+    model = LengthModel()
+    model._one = lambda response: Scored(-5.0, {"raw": len(response) - 3.0})
+    job.write([{"prompt": "Q", "responses": ["aa", "aaa", "a"]}, RIVALS[4]])
+    assert [row["response"] for row in job.run("--best", 1, model=model)] == ["aaa", "dd"]
+    (pair,) = job.run("--pairs", "--overwrite", model=model)
+    assert (pair["chosen"], pair["rejected"]) == ("aaa", "a")
+
+
+@pytest.mark.parametrize("flags", [["--details"], ["--pairs"]])
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_an_output_without_rows_has_the_columns_of_one_with_rows(job, capsys, ending, flags):
+    def written(threshold):
+        output = job.file.with_name(f"{threshold}.{ending}")
+        run_score(LengthModel(), job.file, "-o", output, "--threshold", threshold, *flags)
+        table = (pyarrow.csv.read_csv if ending == "csv" else pyarrow.parquet.read_table)(output)
+        return table.column_names, bool(table.num_rows), "Nothing was kept" in capsys.readouterr().err
+
+    columns, *rest = written(0)
+    assert ("prompt" in columns, rest) == (True, [True, False])
+    assert written(99) == (columns, False, True)
+
+
+@pytest.mark.parametrize(("columns", "meant"), [("refrence=id", "reference"), ("sytem=", "system")])
+def test_a_mistyped_field_is_refused(job, capsys, columns, meant):
+    with pytest.raises(SystemExit):
+        job.run("--columns", columns)
+    assert f"did you mean {meant!r}?" in capsys.readouterr().err
+    assert job.run("--columns", "Reference=id,answer=,image=") == scored(MANY)
+
+
+def test_every_shapes_labels_can_be_mapped():
+    labels = [name for shape in all_shapes().values() for name in getattr(shape, "label_columns", ())]
+    assert "rating" in labels
+    assert mistyped(dict.fromkeys(labels, "column")) is None
