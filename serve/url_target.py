@@ -7,7 +7,7 @@ from typing import Any
 from rewardserve.clients import APIError, ClientError, RewardClient
 from rewardserve.clients.schemas import Details
 from rewardserve.models.errors import ItemError, RewardError, ScoringError
-from rewardserve.models.quality.target import BatchingTarget, Fields, Progress, Scored
+from rewardserve.models.quality.target import BatchingTarget, Compared, Fields, Progress, Scored
 
 
 class UrlTarget(BatchingTarget):
@@ -45,9 +45,10 @@ class UrlTarget(BatchingTarget):
             reply = self._client.rerank(prompt, responses, shared=shared, **self._options)
         return {each.index: _scored(each.score, each) for each in reply.results}
 
-    def _compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None) -> float:
+    def _compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None) -> Compared:
         with _explained():
-            return self._client.compare(prompt, a, b, shared=shared, **self._options).prob_a
+            reply = self._client.compare(prompt, a, b, shared=shared, **self._options)
+        return Compared(reply.prob_a, any(side.truncated_tokens for side in reply.details))
 
 
 def _scored(score: float | None, details: Details) -> Scored:

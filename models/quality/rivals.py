@@ -13,7 +13,7 @@ from rewardserve.models.errors import ScoringError
 from rewardserve.models.quality.estimates import Floats
 from rewardserve.models.quality.rows import Example, examples_of
 from rewardserve.models.quality.tables import DataError, Record
-from rewardserve.models.quality.target import Scored, Target, side_by_side
+from rewardserve.models.quality.target import Compared, Scored, Target, side_by_side
 
 Pairs = Sequence[Mapping[str, Any]]
 RESPONSE_COLUMNS = ("response", "responses", "chosen", "rejected")
@@ -76,10 +76,10 @@ def score_groups(target: Target, groups: Sequence[Pairs]) -> list[list[Scored] |
     return list(side_by_side(rerank, groups))
 
 
-def compare_groups(target: Target, groups: Sequence[Pairs]) -> list[float | Failure]:
+def compare_groups(target: Target, groups: Sequence[Pairs]) -> list[Compared | Failure]:
     """For each group of two, the probability that the first is preferred."""
 
-    def compare(group: Pairs) -> float | Failure:
+    def compare(group: Pairs) -> Compared | Failure:
         if isinstance(asked := _as_candidates(group), Failure):
             return asked
         prompt, (a, b) = asked

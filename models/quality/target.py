@@ -24,6 +24,12 @@ class Scored:
     details: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Compared:
+    prob_a: float
+    truncated: bool
+
+
 class Progress:
     """Hears how the work goes. This one tells nobody."""
 
@@ -48,8 +54,8 @@ class Target(Protocol):
     def rerank(self, prompt: Any, responses: Sequence[Any], shared: Fields | None = None) -> list[Scored]:
         """In input order, not best first. `shared` holds pair fields that go with every response."""
 
-    def compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None = None) -> float:
-        """The probability that `a` is preferred. Raises ScoringError if a side cannot be read."""
+    def compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None = None) -> Compared:
+        """Raises ScoringError if a side cannot be read."""
 
 
 class BatchingTarget(ABC):
@@ -78,7 +84,7 @@ class BatchingTarget(ABC):
         self.progress.advance(len(responses))
         return [by_index[index] for index in range(len(responses))]
 
-    def compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None = None) -> float:
+    def compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None = None) -> Compared:
         self.progress.expect(2)
         try:
             return self._compare(prompt, a, b, shared)
@@ -92,7 +98,7 @@ class BatchingTarget(ABC):
     def _rerank(self, prompt: Any, responses: Sequence[Any], shared: Fields | None) -> dict[int, Scored]: ...
 
     @abstractmethod
-    def _compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None) -> float: ...
+    def _compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None) -> Compared: ...
 
 
 class LocalTarget(BatchingTarget):
@@ -117,8 +123,9 @@ class LocalTarget(BatchingTarget):
         ranking = self._model.rerank(prompt, responses, shared=shared, **self._options)
         return {each.index: Scored(each.score, each.details) for each in ranking.results}
 
-    def _compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None) -> float:
-        return self._model.compare(prompt, a, b, shared=shared, **self._options).prob_a
+    def _compare(self, prompt: Any, a: Any, b: Any, shared: Fields | None) -> Compared:
+        found = self._model.compare(prompt, a, b, shared=shared, **self._options)
+        return Compared(found.prob_a, any(side.get("truncated_tokens") for side in found.details))
 
 
 def side_by_side(call: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

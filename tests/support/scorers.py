@@ -8,7 +8,7 @@ from rewardserve.models.quality.evaluation.evaluate import evaluate
 from rewardserve.models.quality.evaluation.runs import Run
 from rewardserve.models.quality.evaluation.shapes import recognise
 from rewardserve.models.quality.tables import Record
-from rewardserve.models.quality.target import BatchingTarget, Scored
+from rewardserve.models.quality.target import BatchingTarget, Compared, Scored
 from rewardserve.models.tournaments import Showing, Tournament
 
 TOO_LONG = {"error": {"code": "too_long", "message": "it does not fit"}}
@@ -38,7 +38,10 @@ class Scorer(BatchingTarget):
 
 
 class Comparator(BatchingTarget):
-    """`function` maps two texts, in the order shown, to the first one's probability, or to None."""
+    """`function` maps two texts, in the order shown, to the first one's probability, or to None.
+
+    A tilde counts as a token that was cut.
+    """
 
     kind, fingerprint, can, name = "pairwise", "4567", ("rerank", "compare"), "comparator"
 
@@ -48,7 +51,7 @@ class Comparator(BatchingTarget):
 
     def _tournament(self, prompt, candidates):
         texts = [text_of({"prompt": prompt, **each}) for each in candidates]
-        details = {"tokens": 1, "truncated_tokens": 0, "warnings": []}
+        details = {"tokens": 1, "truncated_tokens": "".join(texts).count("~"), "warnings": []}
 
         async def show(orders):
             found = (self.function(texts[a], texts[b]) for a, b in orders)
@@ -66,7 +69,8 @@ class Comparator(BatchingTarget):
         }
 
     def _compare(self, prompt, a, b, shared):
-        return asyncio.run(self._tournament(prompt, [a, b]).compare()).prob_a
+        found = asyncio.run(self._tournament(prompt, [a, b]).compare())
+        return Compared(found.prob_a, any(side["truncated_tokens"] for side in found.details))
 
     _score = None
 

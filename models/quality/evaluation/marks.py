@@ -13,7 +13,7 @@ from rewardserve.models.pairs import Pair
 from rewardserve.models.quality.estimates import Floats
 from rewardserve.models.quality.evaluation.labelled import Row
 from rewardserve.models.quality.rivals import Failure, compare_groups, score_groups, scores_in, was_truncated
-from rewardserve.models.quality.target import Scored, Target
+from rewardserve.models.quality.target import Compared, Scored, Target
 from rewardserve.models.transforms import response_characters, sigmoid
 
 CLEAN = -1
@@ -101,12 +101,15 @@ def _mark_duels(target: Target, rows: Sequence[Row]) -> list[Marks | Failure]:
     return [_from_probabilities([*islice(answers, len(row.duels[0]))]) for row in rows]
 
 
-def _from_probabilities(found: Sequence[float | Failure]) -> Marks | Failure:
+def _from_probabilities(found: Sequence[Compared | Failure]) -> Marks | Failure:
     if failure := next((each for each in found if isinstance(each, Failure)), None):
         return failure
-    probabilities = np.clip(np.array(found, dtype=np.float64), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    duels = [each for each in found if isinstance(each, Compared)]
+    said = [each.prob_a for each in duels]
+    probabilities = np.clip(np.array(said, dtype=np.float64), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
     log_odds = np.log(probabilities / (1 - probabilities))
-    return Marks(_NONE, log_odds, {"prob_chosen": list(found)}, log_odds, is_absolute=False)
+    truncated = any(each.truncated for each in duels)
+    return Marks(_NONE, log_odds, {"prob_chosen": said}, log_odds, is_absolute=False, truncated=truncated)
 
 
 def _prefixes(pair: dict[str, Any]) -> list[dict[str, Any]]:

@@ -45,9 +45,14 @@ def test_targets_rank_in_input_order_and_compare(folder, model, client_class, on
     assert (target.name, target.kind, target.fingerprint) == ("tiny", "scalar", model.fingerprint)
     ranked = [each.score for each in target.rerank(prompt, ["~", a, b])]
     assert ranked == pytest.approx([None, first, second], abs=1e-4)
-    assert target.compare(prompt, a, b) == pytest.approx(1 / (1 + math.exp(second - first)), abs=1e-4)
+    compared = target.compare(prompt, a, b)
+    assert compared.prob_a == pytest.approx(1 / (1 + math.exp(second - first)), abs=1e-4)
+    assert not compared.truncated
     with pytest.raises(ScoringError):
         target.compare(prompt, a, "long " * 500)
+    cut = {"truncation": "response_end"}
+    cutting = UrlTarget(client_class("http://localhost"), None, cut) if on_server else LocalTarget(model, cut)
+    assert cutting.compare(prompt, a, "long " * 500).truncated
 
 
 def test_a_server_whose_model_has_changed_is_refused(model, client_class, monkeypatch):

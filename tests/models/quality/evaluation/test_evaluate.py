@@ -112,3 +112,8 @@ def test_a_comparators_own_probabilities_are_calibrated_and_its_failures_counted
 def test_a_comparators_scores_are_not_pooled_across_prompts():
     (model,) = evaluated([{"responses": ["1", "2", "3"], "human": [1, 2, 3]}], Comparator(by_number)).models
     assert values(model.figures) == {"rank_correlation": 1, "pooled_rank_correlation": None, "accuracy": 1}
+
+
+def test_rows_that_a_comparator_cut_are_counted():
+    (model,) = evaluated(pairs(("a~", "b"), ("a", "b"), ("a", "b~")), Comparator(lambda a, b: 0.5)).models
+    assert model.coverage.truncated == 2
