@@ -116,8 +116,45 @@ def mean_of_shares(parts: Sequence[Statistic], weights: Sequence[float] | None =
     return combined(average, parts, is_share=True)
 
 
-def difference(first: Statistic, second: Statistic) -> Statistic:
-    return combined(np.subtract, [first, second])
+def paired_difference(first: Statistic, second: Statistic, clusters: Clusters) -> Estimate:
+    """Shares get Newcombe's interval, made of their own two. Others get Student's, if the gap varies."""
+    limits = first.limits[0] - second.limits[1], first.limits[1] - second.limits[0]
+    found = replace(combined(np.subtract, [first, second]), limits=limits).estimate(clusters)
+    if found.value is None or found.low is None or found.high is None:
+        return found
+    if not first.is_share:
+        return found if found.high - found.low > _ROUNDING else replace(found, low=None, high=None)
+    a, b = first.estimate(clusters), second.estimate(clusters)
+    if (
+        a.value is None
+        or a.low is None
+        or a.high is None
+        or b.value is None
+        or b.low is None
+        or b.high is None
+    ):
+        return replace(found, low=None, high=None)
+    correlation = _correlation(first, second, clusters, a.value * (1 - a.value) * b.value * (1 - b.value))
+
+    def reach(x: float, y: float) -> float:
+        return math.sqrt(max(0.0, x**2 + y**2 - 2 * correlation * x * y))
+
+    low = found.value - reach(a.value - a.low, b.high - b.value)
+    high = found.value + reach(a.high - a.value, b.value - b.low)
+    return replace(found, low=max(low, -1.0), high=min(high, 1.0))
+
+
+def _correlation(first: Statistic, second: Statistic, clusters: Clusters, spread: float) -> float:
+    """Of two shares, by the jackknife. `spread` is the product of each share and its complement."""
+    sums = _by_cluster(np.hstack([first.terms, second.terms]), clusters)
+    rest, width = sums.sum(0) - sums, first.terms.shape[1]
+    left_out = np.stack([first.at(rest[:, :width]), second.at(rest[:, width:])])
+    left_out = left_out[:, ~np.isnan(left_out).any(0)]
+    if spread <= 0 or np.ptp(left_out, axis=1).min() < _ROUNDING:
+        return 0.0
+    found = float(np.corrcoef(left_out[0], left_out[1])[0, 1])
+    # Without this continuity correction, models that agree on a few rows would be known to be equal.
+    return min(found, max(0.0, found - 1 / (2 * left_out.shape[1] * math.sqrt(spread))))
 
 
 def paired_p_value(first: Statistic, second: Statistic, clusters: Clusters) -> float | None:

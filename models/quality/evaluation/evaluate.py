@@ -13,8 +13,8 @@ from rewardserve.models.quality.estimates import (
     Estimate,
     Floats,
     clusters_of,
-    difference,
     mean,
+    paired_difference,
     paired_p_value,
 )
 from rewardserve.models.quality.evaluation.calibration import Calibration, calibration_of
@@ -102,7 +102,7 @@ def evaluate(shape: Shape, rows: Sequence[Row], runs: Sequence[Run]) -> Evaluati
         Comparison(
             a,
             b,
-            difference(first, second).estimate(field.clusters),
+            paired_difference(first, second, field.clusters),
             paired_p_value(first, second, field.clusters),
         )
         for (a, first), (b, second) in combinations(

@@ -1,10 +1,17 @@
 import math
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 
-from rewardserve.models.quality.estimates import mean, paired_p_value, rank_correlation, share, student_t
+from rewardserve.models.quality.estimates import (
+    mean,
+    paired_difference,
+    paired_p_value,
+    rank_correlation,
+    share,
+    student_t,
+)
 from rewardserve.models.quality.selection import best_of, kl_of_best_of, sizes_to_draw
 
 
@@ -89,3 +96,33 @@ def test_sizes_and_their_kl():
     assert sizes_to_draw([2, 4, 4, 9, 1]) == [1, 2, 3, 4]
     assert sizes_to_draw([100])[-4:] == [16, 32, 64, 100]
     assert [kl_of_best_of(1), kl_of_best_of(4)] == pytest.approx([0, 0.636294])
+
+
+def difference_of(both, only_first, only_second, neither):
+    rows = np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], [both, only_first, only_second, neither], axis=0)
+    return paired_difference(share(rows[:, 0]), share(rows[:, 1]), np.arange(len(rows)))
+
+
+@pytest.mark.parametrize("table", [(36, 12, 2, 0), (20, 12, 2, 16), (2, 0, 0, 2)])
+def test_a_difference_of_shares_gets_newcombes_interval(table):
+    e, f, g, h = table
+    rows, cross = sum(table), e * h - f * g
+    phi = (max(cross - rows / 2, 0) if cross > 0 else cross) / math.sqrt(
+        (e + f) * (g + h) * (e + g) * (f + h)
+    )
+    a, b = (np.abs(np.subtract(interval(share(np.arange(rows) < k)), k / rows)) for k in (e + f, e + g))
+    down, up = np.sqrt(a**2 + b[::-1] ** 2 - 2 * phi * a * b[::-1])
+    found = difference_of(*table)
+    assert (found.low, found.high) == pytest.approx(((f - g) / rows - down, (f - g) / rows + up))
+
+
+def test_a_difference_on_a_handful_of_rows_is_possible_and_uncertain():
+    for table in (each for each in product(range(4), repeat=4) if sum(each) > 1):
+        found = difference_of(*table)
+        assert -1 <= found.low <= found.value <= found.high <= 1
+        assert found.high - found.low > 0.2
+
+
+def test_a_gap_between_means_that_never_varies_has_no_interval():
+    found = paired_difference(mean([1, 2, 3]), mean([0, 1, 2]), np.arange(3))
+    assert (found.value, found.low, found.high) == (1, None, None)
