@@ -12,6 +12,7 @@ from ray.experimental import internal_kv
 
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.plan import Plan
+from rewardserve.serve.trainers.settings import TrainerSettings
 
 _NAMESPACE = b"rewardserve-1"
 """It ends with the version of the records."""
@@ -39,6 +40,20 @@ class Agreement:
     def _record(self) -> tuple[Plan, dict[str, str]] | None:
         stored = internal_kv._internal_kv_get(self._key, namespace=_NAMESPACE)
         return pickle.loads(stored) if stored else None
+
+
+def confirm_policy(settings: TrainerSettings, fingerprint: str) -> None:
+    """Refuses a policy tokenizer that is not what the same settings gave the first replica."""
+    asked = f"policy/{settings.policy_tokenizer}@{settings.policy_revision}/{settings.policy_prompts}"
+    key = _prefix(serve.get_replica_context().app_name) + asked.encode()
+    internal_kv._internal_kv_put(key, fingerprint.encode(), overwrite=False, namespace=_NAMESPACE)
+    agreed = internal_kv._internal_kv_get(key, namespace=_NAMESPACE)
+    if agreed and agreed.decode() != fingerprint:
+        raise StartError(
+            f"policy_tokenizer {settings.policy_tokenizer} has digest {fingerprint} in this replica, but the "
+            f"service's is {agreed.decode()}; pin it with policy_revision, or delete the application and "
+            "deploy it again"
+        )
 
 
 def forget(application: str) -> None:

@@ -18,7 +18,7 @@ from ray.exceptions import RayActorError
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
-from rewardserve.serve.agreement import Agreement
+from rewardserve.serve.agreement import Agreement, confirm_policy
 from rewardserve.serve.allocator import keep_freed_memory
 from rewardserve.serve.autoscaling import autoscaling_stats
 from rewardserve.serve.collector import Link
@@ -68,6 +68,8 @@ class Replica:
             self._service = Service(models, plan.default, keyed, link.to(RunBook), link.to(Ledger))
             await self._service.start()
             agreement.confirm({model.name: model.fingerprint for model in models})
+            if policy := self._service.policy:
+                confirm_policy(keyed.trainers, policy.fingerprint)
         self._door = Door()
         self._app = create_app(self._service)
         self._app.add_middleware(self._door.around)

@@ -1,0 +1,25 @@
+from types import SimpleNamespace
+
+import pytest
+
+from rewardserve.serve import agreement
+from rewardserve.serve.errors import StartError
+from rewardserve.serve.trainers.settings import TrainerSettings
+
+
+def test_a_replica_refuses_another_policy_tokenizer_under_the_same_settings(monkeypatch):
+    stored = {}
+    store = SimpleNamespace(
+        _internal_kv_put=lambda key, value, overwrite, namespace: (
+            stored.__setitem__ if overwrite else stored.setdefault
+        )(key, value),
+        _internal_kv_get=lambda key, namespace: stored.get(key),
+    )
+    monkeypatch.setattr(agreement, "internal_kv", store)
+    monkeypatch.setattr(agreement.serve, "get_replica_context", lambda: SimpleNamespace(app_name="app"))
+    settings = TrainerSettings(policy_tokenizer="policy")
+    for _ in range(2):
+        agreement.confirm_policy(settings, "aaaa")
+    with pytest.raises(StartError, match="digest bbbb in this replica, but the service's is aaaa"):
+        agreement.confirm_policy(settings, "bbbb")
+    agreement.confirm_policy(TrainerSettings(policy_tokenizer="policy", policy_revision="v2"), "bbbb")
