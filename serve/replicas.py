@@ -8,7 +8,7 @@ import asyncio
 import gc
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,6 +24,7 @@ from rewardserve.serve.autoscaling import autoscaling_stats
 from rewardserve.serve.collector import Link
 from rewardserve.serve.errors import HTTPError, StartError
 from rewardserve.serve.failures import fencing
+from rewardserve.serve.health import require_healthy
 from rewardserve.serve.ledger import Ledger
 from rewardserve.serve.logs import adopt_serve_log
 from rewardserve.serve.monitor.book import RunBook
@@ -76,7 +77,8 @@ class Replica:
         self._service.reporter.start()
 
     def check_health(self) -> None:
-        _require_working(backbone for model in self._service.models.values() for backbone in model.backbones)
+        """Serve replaces a replica whose health check raises."""
+        self._service.require_healthy()
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         service = self._service
@@ -111,13 +113,14 @@ class PlacedReplica:
             agreement = await asyncio.to_thread(Agreement, plan, name)
             self._kind = await agreement.plan.load_placed(name)
             agreement.confirm({name: digest_of(self._kind.identity())[:16]})
+        self._health = settings.service.health
         metrics = Metrics()
         metrics.watch_backbones(name, self._kind.backbones)
         self._reporter = Reporter(metrics.read, Link(collector).to(Ledger), answers_http=False)
         self._reporter.start()
 
     def check_health(self) -> None:
-        _require_working(self._kind.backbones)
+        require_healthy([self._kind.resources], self._health)
 
     async def answer(self, question: bytes) -> bytes:
         from rewardserve.models.remote import answer
@@ -161,12 +164,6 @@ def _share_of_cpus() -> float:
     context = ray.get_runtime_context()
     (node,) = (each for each in ray.nodes() if each["NodeID"] == context.get_node_id())
     return float(context.get_assigned_resources()["CPU"] / node["Resources"]["CPU"])
-
-
-def _require_working(backbones: Iterable[Any]) -> None:
-    """Serve replaces a replica whose health check raises."""
-    if any(backbone.broken for backbone in backbones):
-        raise RuntimeError("a model's device has failed")
 
 
 def _sender(name: str, handle: Handle) -> Callable[[bytes], Awaitable[bytes]]:
