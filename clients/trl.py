@@ -63,10 +63,11 @@ class _Function(Generic[Client]):
         if missing := [column for column in self._columns.values() if column not in given]:
             raise ValueError(f"the data set has no column {missing[0]!r}; TRL passed {', '.join(given)}")
         columns = {**{name: name for name in _FED_UNASKED if name in given}, **self._columns}
-        return {
-            field: [*map(task_of if field == "task" else cell, given[column])]
-            for field, column in columns.items()
-        }
+        fed = {}
+        for field, column in columns.items():
+            read = task_of if field == "task" else cell
+            fed[field] = [read(value) for value in given[column]]
+        return fed
 
     def _options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         state, policy = given.get("trainer_state"), getattr(_trainer(given), "model", None)

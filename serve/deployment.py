@@ -1,7 +1,7 @@
 """The Ray Serve application: the replicas, the placed models and the collector."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray import serve
@@ -64,7 +64,7 @@ def application(
         serve.ingress()(Replica),
         NAME,
         resources,
-        request_router_config=RequestRouterConfig(request_router_class=AnyNode),
+        request_router_config=RequestRouterConfig(request_router_class=cast(Any, AnyNode)),
         **replica_options(scaling.replicas),
     )
     app: serve.Application = ingress.bind(plan, settings, collector, placed)

@@ -35,7 +35,7 @@ class ProgressBar(Progress):
     """It appears with the first work. Where standard error is a log, it is seldom written."""
 
     def __init__(self, label: str, unit: str = "pairs") -> None:
-        self._style = {"desc": label, "unit": f" {unit}"}
+        self._style: dict[str, Any] = {"desc": label, "unit": f" {unit}"}
         self._bar: Any = None
         self._lock = threading.Lock()
 
@@ -45,8 +45,8 @@ class ProgressBar(Progress):
         with self._lock:
             if self._bar is None:
                 pause = 0 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOG_LINES
-                timing: dict[str, Any] = {"mininterval": pause or 0.1, "maxinterval": pause or 10, "delay": pause}
-                self._bar = tqdm(total=items, leave=False, file=sys.stderr, **(timing | self._style))
+                style = self._style | {"mininterval": pause or 0.1, "maxinterval": pause or 10}
+                self._bar = tqdm(total=items, leave=False, file=sys.stderr, delay=pause, **style)
             self._bar.total = max(self._bar.total, self._bar.n + items)
 
     def advance(self, items: int) -> None:
