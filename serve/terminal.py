@@ -45,8 +45,8 @@ class ProgressBar(Progress):
         with self._lock:
             if self._bar is None:
                 pause = 0 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOG_LINES
-                style = self._style | {"mininterval": pause or 0.1, "maxinterval": pause or 10}
-                self._bar = tqdm(total=items, leave=False, file=sys.stderr, delay=pause, **style)
+                pace: dict[str, Any] = {"mininterval": pause or 0.1, "maxinterval": pause or 10}
+                self._bar = tqdm(total=items, leave=False, delay=pause, **pace, **self._style)
             self._bar.total = max(self._bar.total, self._bar.n + items)
 
     def advance(self, items: int) -> None:
