@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import psutil
 
@@ -117,8 +117,17 @@ def _start(actors: int) -> Cluster:
         )
     except Exception as error:
         raise StartError(f"Ray did not start: {error}") from error
-    logs = Path(cast(Any, context).address_info["session_dir"], "logs")
-    return Cluster(int(ray.cluster_resources().get("GPU", 0)), logs)
+    return Cluster(int(ray.cluster_resources().get("GPU", 0)), stay_with(context))
+
+
+def stay_with(context: Any) -> Path:
+    """Binds this process to the cluster that `ray.init` has reached, and gives the folder of its logs.
+
+    After Ray's shutdown, a late call from another thread would otherwise start a new cluster, with
+    Ray's own defaults.
+    """
+    os.environ["RAY_ADDRESS"] = context.address_info["gcs_address"]
+    return Path(context.address_info["session_dir"], "logs")
 
 
 @contextmanager

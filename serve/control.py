@@ -1,13 +1,13 @@
 """Deploys the application from the command, and takes it down again."""
 
+import asyncio
 import sys
-import threading
 import time
-from concurrent.futures import Future, wait
 from contextlib import suppress
 
+import ray
 from ray import serve
-from ray.serve.schema import LoggingConfig
+from ray.serve.schema import ApplicationStatusOverview, LoggingConfig
 
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.failures import fenced_message, last_line
@@ -25,37 +25,37 @@ def deploy(app: serve.Application, name: str, route_prefix: str, *, may_lack_roo
 
     By itself Serve would retry for ever a replica that fails after another has started.
     """
-    outcome: Future[Exception | None] = Future()
-
-    def run() -> None:
-        try:
-            serve.run(app, name=name, route_prefix=route_prefix)
-        except Exception as error:
-            outcome.set_result(error)
-        else:
-            outcome.set_result(None)
-
-    threading.Thread(target=run, daemon=True).start()
-    while not wait([outcome], timeout=1).done:
-        messages = _messages(name)
+    try:
+        serve.run_many([serve.RunTarget(app, name, route_prefix)], wait_for_applications_running=False)
+    except Exception as error:
+        raise StartError(f"the application did not start: {last_line(str(error))}") from error
+    while (status := _status(name)).status != "RUNNING":
+        messages = [each.message for each in status.deployments.values()]
         _raise_any_failure(messages)
+        if status.status == "DEPLOY_FAILED":
+            raise StartError(f"the application did not start: {last_line(status.message)}")
         if may_lack_room and any("to be scheduled" in each for each in messages):
             may_lack_room = False
             print("Waiting for the cluster to have CPUs or GPUs for every replica.", file=sys.stderr)
-    if error := outcome.result():
-        _raise_any_failure(_messages(name))
-        raise StartError(f"the application did not start: {last_line(str(error))}") from error
+        time.sleep(0.25)
 
 
 def withdraw(name: str, seconds: float, has_placed_models: bool) -> None:
     """Returns once the replicas have finished what they accepted."""
     with suppress(Exception):  # The cluster may be going down too.
         if has_placed_models:  # Serve stops all deployments at once, while these are still needed.
-            serve.get_app_handle(name).broadcast("finish").results(timeout_s=seconds, return_exceptions=True)
+            asyncio.run(_finish_requests(name, seconds))
     with suppress(Exception):
-        serve.delete(name, _blocking=False)
-        while name in serve.status().applications:
+        if ray.is_initialized():
+            serve.delete(name, _blocking=False)
+        while ray.is_initialized() and name in serve.status().applications:
             time.sleep(0.1)
+
+
+async def _finish_requests(name: str, seconds: float) -> None:
+    """A handle needs a running event loop where Serve is tuned for throughput."""
+    finishing = serve.get_app_handle(name).broadcast("finish")
+    await finishing.results_async(timeout_s=seconds, return_exceptions=True)
 
 
 def stop_serve_if_unused() -> None:
@@ -64,9 +64,10 @@ def stop_serve_if_unused() -> None:
             serve.shutdown()
 
 
-def _messages(name: str) -> list[str]:
-    status = serve.status().applications.get(name)
-    return [each.message for each in status.deployments.values()] if status else []
+def _status(name: str) -> ApplicationStatusOverview:
+    if (status := serve.status().applications.get(name)) is None:
+        raise StartError(f"the application {name} was deleted while it was starting")
+    return status
 
 
 def _raise_any_failure(messages: list[str]) -> None:

@@ -7,8 +7,8 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
 
+from rewardserve.serve.cluster import stay_with
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.failures import last_line
 from rewardserve.serve.ports import Address
@@ -57,7 +57,7 @@ def joined_cluster(address: str) -> Iterator[JoinedCluster]:
     except Exception as error:
         raise StartError(f"cannot join the Ray cluster at {address}: {last_line(str(error))}") from error
     try:
-        yield JoinedCluster(Path(cast(Any, context).address_info["session_dir"], "logs"))
+        yield JoinedCluster(stay_with(context))
     finally:
         with suppress(Exception):
             ray.shutdown()
