@@ -333,7 +333,7 @@ def main() -> None:
     parser.add_argument("--smoke", action="store_true", help="a short run on a small model")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     arguments = parser.parse_args()
-    seconds, flags = (8, SMOKE_FLAGS) if arguments.smoke else (50, [])
+    seconds, flags = (8, SMOKE_FLAGS) if arguments.smoke else (120, [])
     real = None if arguments.smoke else prepare("smollm2", cache_folder() / "benchmarks")
 
     async def measure(rig: Rig) -> None:
