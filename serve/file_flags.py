@@ -1,9 +1,12 @@
 """The flags of every command that reads a file of rows."""
 
 import io
+import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import get_args
 
+from rewardserve.models.options import Truncation
 from rewardserve.models.quality.tables import Record, read_records
 from rewardserve.models.quality.tables.columns import mistyped
 
@@ -21,6 +24,7 @@ def add_file_flags(parser: ArgumentParser) -> None:
     )
     add("--rows", type=count, metavar="N", help="read only the first N rows")
     add("--encoding", type=_encoding, help="of a file that is not UTF-8 or UTF-16, such as cp1252")
+    add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
 
 
 def records_from(arguments: Namespace, file: str | None = None, quiet: bool = False) -> Iterator[Record]:
@@ -38,6 +42,16 @@ def count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise ArgumentTypeError(f"must be a whole number of at least 1, not {text}")
     return int(text)
+
+
+def within(kind: type[float], least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not (least <= (value := kind(text)) <= most and math.isfinite(value)):
+            wanted = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise ArgumentTypeError(f"must be {wanted}, not {text}")
+        return value
+
+    return number
 
 
 def _columns(text: str) -> dict[str, str]:

@@ -4,10 +4,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import get_args
 
 from rewardserve.models.errors import RewardError
-from rewardserve.models.options import Truncation
 from rewardserve.models.quality.target import BatchingTarget, Fields, LocalTarget
 from rewardserve.serve.file_flags import add_file_flags
 from rewardserve.serve.flags import add_model_flags, catalog_from, model_flags_given
@@ -21,7 +19,6 @@ def add_target_flags(parser: ArgumentParser) -> None:
     add("--url", help="use this running server, and load nothing here")
     add("--name", help="which model, where the server or the settings file has several")
     add("--api-key", help="for the server [REWARDSERVE_API_KEY]")
-    add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
     add_file_flags(parser)
     add("--json", action="store_true", help="print the result as JSON")
 

@@ -13,7 +13,7 @@ from rewardserve.models.quality.audit.report import as_document, as_json
 from rewardserve.models.quality.audit.samples import built_in_records
 from rewardserve.models.quality.audit.trials import Trials, run_trials
 from rewardserve.models.quality.rivals import drawn
-from rewardserve.serve.file_flags import FILE_HELP, records_from
+from rewardserve.serve.file_flags import FILE_HELP, records_from, within
 from rewardserve.serve.reports import add_report_flags, check_outputs, deliver
 from rewardserve.serve.targets import add_target_flags, open_target
 
@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add(
         "--tolerance",
-        type=_tolerance,
+        type=within(float, 0, math.inf),
         default=TOLERANCE,
         metavar="X",
         help=f"the gain, in typical margins, that is too small to flag (default: {TOLERANCE})",
@@ -74,9 +74,3 @@ def _edits(text: str) -> list[str]:
     if unknown := [name for name in names if name not in EDITS]:
         raise ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(EDITS)}")
     return list(dict.fromkeys(names))
-
-
-def _tolerance(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
-        raise ArgumentTypeError(f"must be at least 0, not {text}")
-    return float(text)

@@ -2,11 +2,9 @@
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from typing import get_args
 
 import yaml
 
-from rewardserve.models.options import Truncation
 from rewardserve.models.quality.rows import read_examples
 from rewardserve.serve.file_flags import FILE_HELP, add_file_flags, records_from
 from rewardserve.serve.flags import add_model_flags, catalog_from
@@ -18,7 +16,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("file", metavar="FILE", help=f"rows like those that the model will score: {FILE_HELP}")
     add_file_flags(parser)
     add("--name", help="which model, where the settings file has several")
-    add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
     add("--length-penalty", action="store_true", help="also cancel the model's liking for length")
     add("--clip", type=_share, metavar="SHARE", help="also clip this share of the scores at each end")
 

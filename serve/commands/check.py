@@ -3,20 +3,19 @@
 import json
 import math
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Mapping, Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, get_args
 
 from rewardserve.models.engine.settings import DType
 from rewardserve.models.errors import RewardError
-from rewardserve.models.options import Truncation
 from rewardserve.models.quality import trial
 from rewardserve.models.quality.check import Agreement, Tolerance, compare
 from rewardserve.models.quality.rows import Example, read_examples
 from rewardserve.models.quality.samples import built_in_examples
 from rewardserve.models.quality.trial import Trial
-from rewardserve.serve.file_flags import FILE_HELP, add_file_flags, records_from
+from rewardserve.serve.file_flags import FILE_HELP, add_file_flags, records_from, within
 from rewardserve.serve.flags import add_model_flags, catalog_from
 
 OUT_OF_TOLERANCE = 3
@@ -29,15 +28,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", metavar="FILE", help=f"{FILE_HELP} (default: built-in samples)")
     add_file_flags(parser)
-    add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
     add("--url", help="check this running server; MODEL is then loaded only as the reference")
     add("--name", help="which model, where the server or the settings file has several")
     add("--api-key", help="for the server [REWARDSERVE_API_KEY]")
     add("--reference-dtype", choices=get_args(DType)[1:], help="default: float32 if it fits, else bfloat16")
     add("--reference-device", metavar="DEVICE", help="default: as --device")
-    add("--max-error", type=_within(float, 0, math.inf), metavar="X", help="fail if a score is further off")
-    add("--min-rank-correlation", type=_within(float, -1, 1), metavar="X", help="fail if it is lower")
-    add("--max-winners-changed", type=_within(float, 0, 1), metavar="SHARE", help="fail if more change")
+    add("--max-error", type=within(float, 0, math.inf), metavar="X", help="fail if a score is further off")
+    add("--min-rank-correlation", type=within(float, -1, 1), metavar="X", help="fail if it is lower")
+    add("--max-winners-changed", type=within(float, 0, 1), metavar="SHARE", help="fail if more change")
     add("--json", action="store_true", help="print the report as JSON")
 
 
@@ -151,16 +149,6 @@ def _verdict(agreement: Agreement, tolerance: Tolerance) -> str:
         return "No tolerance was given, so this is neither a pass nor a failure (see --max-error)."
     breaches = tolerance.breaches(agreement)
     return f"FAILED: {'; '.join(breaches)}." if breaches else "PASSED"
-
-
-def _within(kind: type[float], least: float, most: float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not (least <= (value := kind(text)) <= most and math.isfinite(value)):
-            wanted = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-            raise ArgumentTypeError(f"must be {wanted}, not {text}")
-        return value
-
-    return number
 
 
 def _progress(line: str) -> None:

@@ -5,10 +5,9 @@ import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from rewardserve.models.errors import RewardError
-from rewardserve.models.options import Truncation
 from rewardserve.models.quality.preferences import REWARD, Grading, Preferences, read_preferences
 from rewardserve.models.quality.tables import read_records
 from rewardserve.serve.file_flags import FILE_HELP, add_file_flags, count, records_from
@@ -40,7 +39,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--test-credit", default="", metavar="TEXT", help="who made the test data")
     add("--name", help="which model, where the settings file has several")
     add("--url", help="not possible: a server gives out neither hidden states nor weights")
-    add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
     add_file_flags(parser)
     add("--json", action="store_true", help="print the result as JSON")
 
