@@ -24,7 +24,9 @@ def test_triton_attention(dtype, rule):
     check_attention(triton_kernels(dtype), CUDA, dtype, RULES[rule])
 
 
-@pytest.mark.parametrize("shape", [HeadShape(8, 2, 128), HeadShape(7, 1, 80), HeadShape(2, 2, 256)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [HeadShape(8, 2, 128), HeadShape(7, 1, 80), HeadShape(2, 2, 256), HeadShape(4, 1, 512)], ids=str
+)
 def test_triton_attention_in_other_head_shapes(shape):
     kernels = triton_kernels(torch.bfloat16, shape.width)
     check_attention(kernels, CUDA, torch.bfloat16, RULES["causal"], shape, longest_branch=600)

@@ -1,6 +1,6 @@
 """Picks the fastest kernels that work on a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import torch
 
@@ -9,14 +9,17 @@ from rewardserve.models.engine.kernels.native import NativeKernels
 from rewardserve.models.engine.kernels.portable import Kernels
 
 
-def choose_kernels(device: torch.device, dtype: torch.dtype, head_width: int, notes: list[str]) -> Kernels:
-    """Returns the first kernels that work, and adds to `notes` why each faster choice did not."""
+def choose_kernels(
+    device: torch.device, dtype: torch.dtype, head_widths: int | Collection[int], notes: list[str]
+) -> Kernels:
+    """Returns the first kernels that serve heads of all these widths. Notes why no faster ones do."""
+    widths = [head_widths] if isinstance(head_widths, int) else head_widths
     choices: dict[str, Callable[[], Kernels]]
     if device.type == "cpu":
-        choices = {"The native CPU kernels are": lambda: NativeKernels(dtype, head_width)}
+        choices = {"The native CPU kernels are": lambda: NativeKernels(dtype, *widths)}
     else:
         choices = {
-            "The Triton kernels are": lambda: _triton_kernels(device, dtype, head_width),
+            "The Triton kernels are": lambda: _triton_kernels(device, dtype, widths),
             "Flash attention is": lambda: FlashKernels(dtype, device),
         }
     for subject, build in choices.items():
@@ -27,7 +30,7 @@ def choose_kernels(device: torch.device, dtype: torch.dtype, head_width: int, no
     return Kernels()
 
 
-def _triton_kernels(device: torch.device, dtype: torch.dtype, head_width: int) -> Kernels:
+def _triton_kernels(device: torch.device, dtype: torch.dtype, head_widths: Collection[int]) -> Kernels:
     from rewardserve.models.engine.kernels.triton_launch import TritonKernels
 
-    return TritonKernels(device, dtype, head_width)
+    return TritonKernels(device, dtype, *head_widths)

@@ -12,6 +12,7 @@ from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.kernels.portable import AttentionSpec, Kernels, KeyTables, gather_keys
 from rewardserve.models.engine.prefix.packing import QuerySpan
 
+_WIDEST_HEAD = 256
 _MOST_GATHERED_KEYS = 65536  # the kernel needs a copy of each span's keys, so a long prefix is copied often
 
 
@@ -31,7 +32,7 @@ class FlashKernels(Kernels):
     def attend(
         self, queries: Tensor, keys_values: Tensor, cache: Tensor, tables: KeyTables, spec: AttentionSpec
     ) -> Tensor:
-        if spec.softcap:
+        if spec.softcap or spec.sinks is not None or queries.shape[2] > _WIDEST_HEAD:
             return super().attend(queries, keys_values, cache, tables, spec)
         chunks = []
         for spans in _runs(list(map(QuerySpan._make, tables.spans.tolist()))):

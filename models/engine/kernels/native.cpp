@@ -108,6 +108,7 @@ template <class T>
 struct Attention {
     const T *queries, *keys_values, *cache;
     const int32_t* mappings;
+    const float* sinks;
     T* out;
     Index query_stride, key_stride, query_heads, key_heads, width, window;
     float scale, softcap;
@@ -163,8 +164,9 @@ class TileWorker {
             Index strip = column / STRIP, lane = column % STRIP;
             for (Index i = 0; i < a.width; i++) cell(queries[strip * a.width + i], lane) = buffer[i];
             cell(positions[strip], lane) = position(column);
-            cell(largest[strip], lane) = HIDDEN / 2;  // above HIDDEN, so that hidden keys always weigh 0
-            cell(total[strip], lane) = 0;
+            // The peak starts above HIDDEN, so that hidden keys always weigh 0. A sink is a first key with no value.
+            cell(largest[strip], lane) = std::max(a.sinks ? a.sinks[query_head(column)] : HIDDEN, HIDDEN / 2);
+            cell(total[strip], lane) = a.sinks ? 1 : 0;
         }
     }
 
@@ -263,10 +265,10 @@ void attend(const Attention<T>& attention, const Tile* tiles, Index tile_count, 
         gate(gate_up, out, rows, width, threads);                                                             \
     }                                                                                                         \
     void attend_##suffix(const T* queries, const T* keys_values, const T* cache, const int32_t* mappings,     \
-                         T* out, const Tile* tiles, Index tile_count, Index query_stride, Index key_stride,   \
-                         Index query_heads, Index key_heads, Index width, Index window, double scale,         \
-                         double softcap, Index threads) {                                                     \
-        attend<T>({queries, keys_values, cache, mappings, out, query_stride, key_stride, query_heads,         \
+                         const float* sinks, T* out, const Tile* tiles, Index tile_count, Index query_stride, \
+                         Index key_stride, Index query_heads, Index key_heads, Index width, Index window,     \
+                         double scale, double softcap, Index threads) {                                       \
+        attend<T>({queries, keys_values, cache, mappings, sinks, out, query_stride, key_stride, query_heads,  \
                    key_heads, width, window, float(scale), float(softcap)},                                    \
                   tiles, tile_count, threads);                                                                \
     }

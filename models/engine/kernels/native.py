@@ -27,13 +27,13 @@ _SUFFIXES = {torch.float32: "float32", torch.bfloat16: "bfloat16"}
 class NativeKernels(Kernels):
     """The C++ kernels for CPUs. Raises OSError or ValueError, with the reason, if they cannot be used."""
 
-    def __init__(self, dtype: torch.dtype, head_width: int) -> None:
+    def __init__(self, dtype: torch.dtype, *head_widths: int) -> None:
         if dtype not in _SUFFIXES:
             raise ValueError(f"they do not cover {dtype}")
         self._library = _load_library(os.environ.get("CXX", "c++"))
         self._dtype = dtype
         self._lanes: int = self._library.lanes()
-        if head_width % self._lanes:
+        if any(width % self._lanes for width in head_widths):
             raise ValueError(f"the head width is not a multiple of {self._lanes}")
         self.name = f"native, {32 * self._lanes}-bit vectors"
 
@@ -70,7 +70,8 @@ class NativeKernels(Kernels):
         self, queries: Tensor, keys_values: Tensor, cache: Tensor, tables: KeyTables, spec: AttentionSpec
     ) -> Tensor:
         attended = queries.new_empty(queries.shape)
-        tensors = (queries, keys_values, cache, tables.slot_mappings, attended, tables.arranged)
+        sinks = None if spec.sinks is None else spec.sinks.float()
+        tensors = (queries, keys_values, cache, tables.slot_mappings, sinks, attended, tables.arranged)
         sizes = (len(tables.arranged), queries.stride(0), keys_values.stride(0), queries.shape[1])
         shape = keys_values.shape[2:]
         self._call("attend", *tensors, *sizes, *shape, spec.window, float(spec.scale), float(spec.softcap))

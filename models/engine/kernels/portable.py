@@ -39,6 +39,8 @@ class AttentionSpec(NamedTuple):
     window: int = 0
     """The number of keys that a query sees, its own included. 0 means all."""
     softcap: float = 0.0
+    sinks: Tensor | None = None
+    """One float32 logit for each query head, on the layer's device. It joins the softmax with no value."""
 
 
 @dataclass(frozen=True)
@@ -126,11 +128,16 @@ def _attend_block(queries: Tensor, position: int, seen: Tensor, spec: AttentionS
     visible = (distance >= 0) & (distance < (spec.window or end))
     queries = queries.transpose(0, 1)[None]
     keys, values = seen[start:end].permute(1, 2, 0, 3)[:, None]
-    if not spec.softcap:
+    if not spec.softcap and spec.sinks is None:
         return functional.scaled_dot_product_attention(
             queries, keys, values, visible, scale=spec.scale, enable_gqa=True
         )[0].transpose(0, 1)
     grouped = queries[0].unflatten(0, (keys.shape[1], -1)).float()
     logits = grouped @ keys[0, :, None].float().mT * spec.scale
-    weights = (torch.tanh(logits / spec.softcap) * spec.softcap).masked_fill(~visible, -torch.inf).softmax(-1)
+    if spec.softcap:
+        logits = torch.tanh(logits / spec.softcap) * spec.softcap
+    logits.masked_fill_(~visible, -torch.inf)
+    weights = logits.softmax(-1)
+    if spec.sinks is not None:
+        weights *= torch.sigmoid(logits.logsumexp(-1, keepdim=True) - spec.sinks.view(len(logits), -1, 1, 1))
     return torch.matmul(weights, values[0, :, None].float()).flatten(0, 1).transpose(0, 1)

@@ -33,6 +33,8 @@ class Tiling(NamedTuple):
 
 def _tiling_for(dtype: torch.dtype, head_width: int) -> Tiling:
     """Picks small tiles, for a tree's short branches. Wide rows leave no shared memory for prefetching."""
+    if head_width > 256:
+        return Tiling(16, 16, 4, 1)
     return Tiling(32, 32, 4, 1) if dtype == torch.float32 or head_width > 128 else Tiling(64, 32, 4, 3)
 
 
@@ -42,8 +44,8 @@ class TritonKernels(Kernels):
     name = "Triton"
     recordable = True
 
-    def __init__(self, device: torch.device, dtype: torch.dtype, head_width: int) -> None:
-        self.tiling = _tiling_for(dtype, head_width)
+    def __init__(self, device: torch.device, dtype: torch.dtype, *head_widths: int) -> None:
+        self.tiling = _tiling_for(dtype, max(head_widths))
         with torch.cuda.device(device if device.type == "cuda" else -1):
             self.gate(torch.zeros(1, 32, dtype=dtype, device=device), dtype)
 
@@ -74,7 +76,7 @@ class TritonKernels(Kernels):
         attended = queries.new_empty(queries.shape)
         key_heads, width = keys_values.shape[2:]
         triton_source.attend[(len(tables.arranged) * key_heads,)](
-            *(queries, keys_values, cache, attended, tables.arranged, tables.slot_mappings),
+            *(queries, keys_values, cache, spec.sinks, attended, tables.arranged, tables.slot_mappings),
             *(queries.stride(0), keys_values.stride(0), spec.scale),
             *(queries.shape[1] // key_heads, key_heads, spec.window, spec.softcap),
             *(width, _block(width), self.tiling.columns, self.tiling.keys),

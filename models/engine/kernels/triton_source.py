@@ -132,7 +132,7 @@ def _absorb(
 
 @triton.jit(do_not_specialize_on_alignment=["tiles", "slot_mappings"])
 def attend(
-    all_queries, keys_values, store, out, tiles, slot_mappings, query_stride, key_stride, scale,
+    all_queries, keys_values, store, sinks, out, tiles, slot_mappings, query_stride, key_stride, scale,
     GROUP: tl.constexpr, KEY_HEADS: tl.constexpr, WINDOW: tl.constexpr, SOFTCAP: tl.constexpr,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, COLUMNS: tl.constexpr, KEYS: tl.constexpr,
 ):  # fmt: skip
@@ -163,6 +163,11 @@ def attend(
     sums = tl.zeros((COLUMNS, BLOCK), tl.float32)
     total = tl.zeros((COLUMNS,), tl.float32)
     largest = tl.full((COLUMNS,), HIDDEN / 2, tl.float32)  # above HIDDEN, so that hidden keys always weigh 0
+    if sinks is not None:  # a sink is a first key with no value
+        total += 1.0
+        largest = tl.maximum(
+            largest, tl.load(sinks + key_head * GROUP + columns % GROUP).to(tl.float32) * LOG2_E
+        )
     VALUES: tl.constexpr = KEY_HEADS * WIDTH
     sums, total, largest = _absorb(
         sums, total, largest, queries, positions, start, cached, stored, 2 * VALUES, mapping, scale,

@@ -29,7 +29,7 @@ def test_attention(kernels, dtype, rule):
     check_attention(kernels, "cpu", dtype, RULES[rule])
 
 
-@pytest.mark.parametrize("shape", [HeadShape(2, 2, 128), HeadShape(7, 1, 16)], ids=str)
+@pytest.mark.parametrize("shape", [HeadShape(2, 2, 128), HeadShape(7, 1, 16), HeadShape(2, 1, 512)], ids=str)
 def test_attention_in_other_head_shapes(kernels, dtype, shape):
     check_attention(kernels, "cpu", dtype, RULES["causal"], shape, longest_branch=400)
 

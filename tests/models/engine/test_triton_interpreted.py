@@ -19,7 +19,7 @@ from rewardserve.models.engine.runners.attention import HeadShape
 
 kernels = TritonKernels(torch.device("cpu"), torch.float32, 24)
 check_row_steps(kernels, "cpu", torch.float32)
-for rule in ("causal", "capped"):
+for rule in ("causal", "capped", "sinks"):
     check_attention(kernels, "cpu", torch.float32, RULES[rule], HeadShape(2, 1, 24), longest_branch=90)
 """
 

@@ -14,6 +14,7 @@ RULES = {
     "causal": AttentionSpec(0.2),
     "window": AttentionSpec(0.2, window=37),
     "capped": AttentionSpec(0.2, window=70, softcap=1.5),
+    "sinks": AttentionSpec(0.2, window=37, sinks=torch.tensor([3.0, -2.0, 0.0, 9.0, -torch.inf, 1.0])),
 }
 
 
@@ -30,6 +31,7 @@ def check_attention(kernels, device, dtype, rule, shape=HeadShape(6, 2, 32), lon
     by_token = torch.randn(VOCABULARY, heads, shape.width).to(dtype)
     cache = PrefixCache(4096)
     attention = TreeAttention(shape, [device], {device.type: kernels}, dtype, cache.capacity)
+    placed_rule = rule._replace(sinks=None if rule.sinks is None else rule.sinks.to(device))
     first = random_tree(1, 5, longest_branch)
     second = random_tree(2, 5, longest_branch, stems=[sequence.token_ids for sequence in first])
     for sequences in (first, second):
@@ -41,10 +43,10 @@ def check_attention(kernels, device, dtype, rule, shape=HeadShape(6, 2, 32), lon
             rows[:, shape.query_heads :].unflatten(1, (2, -1)),
         )
         expected = torch.cat([_attention(by_token[r.token_ids], shape, rule)[r.positions] for r in sequences])
-        everywhere = attention.attend(0, queries, keys_values, placed, rule)
+        everywhere = attention.attend(0, queries, keys_values, placed, placed_rule)
         assert_close(everywhere[pack.output_rows][pack.outputs], expected, dtype)
         where_read = attention.attend(
-            0, queries[pack.output_rows], keys_values, placed, rule, outputs_only=True
+            0, queries[pack.output_rows], keys_values, placed, placed_rule, outputs_only=True
         )
         assert_close(where_read[pack.outputs], expected, dtype)
     assert pack.cached_tokens > 0
@@ -59,7 +61,9 @@ def _attention(rows, shape, rule):
     visible = torch.ones(len(rows), len(rows), dtype=torch.bool).tril()
     if rule.window:
         visible = visible.triu(1 - rule.window)
-    return torch.einsum("hqk,khd->qhd", logits.masked_fill(~visible, -np.inf).softmax(-1), values)
+    weights = logits.masked_fill(~visible, -np.inf).exp()
+    sunk = 0 if rule.sinks is None else rule.sinks[: shape.query_heads, None, None].double().exp()
+    return torch.einsum("hqk,khd->qhd", weights / (weights.sum(-1, keepdim=True) + sunk), values)
 
 
 def _rms_norm(rows, weight):
