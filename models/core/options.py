@@ -7,12 +7,15 @@ from typing import Annotated, Any, Literal, TypedDict
 from rewardserve.models.core.errors import RequestError
 from rewardserve.models.core.records import Must, Record
 
-Truncation = Literal["error", "prompt_start", "response_end"]
+Truncation = Literal["error", "prompt_start", "response_end", "middle"]
 SpecialTokens = Literal["text", "parse"]
 Reasoning = Literal["template", "keep", "strip"]
+OnDropped = Literal["warn", "error"]
 OnError = Annotated[Literal["fail"] | float | None, Must("'fail', null or a finite number")]
 
-COMMON_OPTIONS = ("truncation", "special_tokens", "reasoning", "on_error")
+COMMON_OPTIONS = ("truncation", "special_tokens", "reasoning", "on_error", "on_dropped", "per_turn")
+_UNLISTED_DEFAULTS = {"on_dropped": "warn", "per_turn": False}
+"""These count as not given, so that they are in no fingerprint."""
 
 
 class CallOptions(TypedDict, total=False):
@@ -22,6 +25,8 @@ class CallOptions(TypedDict, total=False):
     special_tokens: SpecialTokens
     reasoning: Reasoning
     on_error: OnError
+    on_dropped: OnDropped
+    per_turn: bool
     aggregate: str | None
     weights: Mapping[str, float] | None
     profile: str | None
@@ -53,12 +58,17 @@ class Options(OptionSet):
     """The options that only some kinds take. A kind reads its own with `OptionSet.pick`."""
     chosen: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     """The names of the options that someone set. Only these go from an ensemble to its members."""
+    on_dropped: OnDropped = "warn"
+    """Whether content that the model is not shown, such as a tool call, earns a warning or fails the item."""
+    per_turn: bool = False
+    """Also scores the conversation up to each of the assistant's turns."""
 
     def choose(self, /, **values: Any) -> "Options":
         """Returns a copy with these options set."""
         if not values:
             return self
         merged = {**self.given(), **values}
+        merged |= {name: value for name, value in _UNLISTED_DEFAULTS.items() if merged.get(name) is None}
         common = {name: merged.pop(name) for name in COMMON_OPTIONS}
         for_kind = {name: value for name, value in merged.items() if value is not None}
         return Options(**common, for_kind=for_kind, chosen=self.chosen.union(values))
@@ -69,7 +79,11 @@ class Options(OptionSet):
             name: dict(value) if isinstance(value, Mapping) else value
             for name, value in self.for_kind.items()
         }
-        return {**{name: getattr(self, name) for name in COMMON_OPTIONS}, **copies}
+        common = {name: getattr(self, name) for name in COMMON_OPTIONS}
+        for name, default in _UNLISTED_DEFAULTS.items():
+            if common[name] == default:
+                del common[name]
+        return {**common, **copies}
 
     aggregate = property(lambda self: self.for_kind.get("aggregate"))
     weights = property(lambda self: self.for_kind.get("weights"))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, NoReturn, cast
 
 from rewardserve.models.core.errors import ItemError
@@ -15,9 +16,10 @@ and `name`. A user's message may also have `images`, which are taken out of its 
 """
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_FORMS = ({"prompt", "response"}, {"prompt", "steps"}, {"messages"}, {"text"})
+_FORMS = ({"prompt", "response"}, {"prompt", "steps"}, {"messages"}, {"text"}, {"token_ids"})
 STEP_SEPARATOR = "\n\n"
 _MAX_NESTING = 64
+_HIGHEST_TOKEN_ID = 2**31 - 1
 _REASONING_SYNONYMS = ("reasoning", "thinking")
 
 
@@ -44,7 +46,7 @@ class PairFields(Record):
 
 @dataclass(frozen=True)
 class Pair:
-    """A checked input, with either `text`, or `prompt` and `response`. Build one with `Pair.parse`."""
+    """A checked input, with `text`, `token_ids`, or `prompt` and `response`. Build one with `Pair.parse`."""
 
     prompt: tuple[Message, ...] = ()
     response: tuple[Message, ...] = ()
@@ -69,6 +71,8 @@ class Pair:
     logprob: float | None = None
     """The log-probability of the whole response under the policy."""
     reference_logprob: float | None = None
+    token_ids: tuple[int, ...] | None = None
+    """An input that the caller has already tokenized. The model reads exactly these."""
     for_kind: Mapping[str, Any] = field(default_factory=dict)
     """The fields that kinds declare for themselves. A kind reads its own with `PairFields.pick`."""
 
@@ -107,10 +111,22 @@ class Pair:
                 fields.setdefault("for_kind", {})[name] = _json(given, name)
         _check_form(fields)
         if messages := fields.pop("messages", None):
-            fields.update(prompt=messages[:-1], response=messages[-1:])
+            start = last_turn_start(messages)
+            fields.update(prompt=messages[:start], response=messages[start:])
         if "steps" in fields:
             fields["response"] = _response(STEP_SEPARATOR.join(fields["steps"]), "steps")
         return cls(**fields)
+
+
+def last_turn_start(messages: Sequence[Any]) -> int:
+    """Finds the last message that is no tool result, where the response in a pair's `messages` begins.
+
+    The messages need not be valid.
+    """
+    start = len(messages) - 1
+    while start > 0 and isinstance(messages[start], Mapping) and messages[start].get("role") == "tool":
+        start -= 1
+    return start
 
 
 def _check_form(fields: Mapping[str, Any]) -> None:
@@ -119,9 +135,10 @@ def _check_form(fields: Mapping[str, Any]) -> None:
         _refuse(f"{'response' if 'prompt' in given else 'prompt'} is missing or null")
     if given not in _FORMS:
         found = " and ".join(sorted(given)) or "none of them"
-        _refuse(f"a pair needs prompt and response (or steps), or messages, or text; this one has {found}")
-    if "text" in fields and fields.get("tools"):
-        _refuse("tools cannot go with text, which is already templated")
+        forms = "prompt and response (or steps), or messages, or text, or token_ids"
+        _refuse(f"a pair needs {forms}; this one has {found}")
+    if given <= {"text", "token_ids"} and fields.get("tools"):
+        _refuse(f"tools cannot go with {given.pop()}, which is already templated")
 
 
 def _prompt(value: object, where: str) -> tuple[Message, ...]:
@@ -143,11 +160,31 @@ def _steps(value: object, where: str) -> tuple[str, ...]:
 
 def _conversation(value: object, where: str) -> tuple[Message, ...]:
     messages = _messages(value, where)
-    if messages[-1]["role"] != "assistant":
-        _refuse(f"{where} must end with an assistant message, not a {messages[-1]['role']} message")
-    if len(messages) == 1:
+    start = last_turn_start(messages)
+    if (role := messages[start]["role"]) != "assistant":
+        _refuse(f"{where} must end with an assistant message and any tool results, not a {role} message")
+    if not start:
         _refuse(f"{where} has no prompt before the assistant's message")
     return messages
+
+
+def _token_ids(value: object, where: str) -> tuple[int, ...]:
+    ids = value.tolist() if hasattr(value, "tolist") else value  # An array or a tensor.
+    if not isinstance(ids, list | tuple):
+        _refuse(f"{where} must be a list, not {_describe(value)}")
+    if not ids:
+        _refuse(f"{where} is an empty list; it needs at least one id")
+    if set(map(type, ids)) == {int} and min(ids) >= 0 and max(ids) <= _HIGHEST_TOKEN_ID:
+        return tuple(ids)  # Many times faster than checking each by itself.
+    return _each(_token_id, ids, where)
+
+
+def _token_id(value: object, where: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        _refuse(f"{where} must be a whole number, not {_describe(value)}")
+    if not 0 <= int(value) <= _HIGHEST_TOKEN_ID:
+        _refuse(f"{where} is {'negative' if value < 0 else 'too large'}, so it is no token's id")
+    return int(value)
 
 
 def _turns(value: object, where: str, role: str) -> tuple[Message, ...]:
@@ -324,6 +361,7 @@ _FIELDS: dict[str, Callable[[object, str], Any]] = {
     "response": _response,
     "messages": _conversation,
     "text": _string,
+    "token_ids": _token_ids,
     "tools": lambda value, where: _each(_json_object, value, where),
     "id": _identifier,
     "metadata": lambda value, where: value,
