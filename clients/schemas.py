@@ -7,9 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, SkipValidation
 
 from rewardserve.clients import _encoding, arrays
 
-Truncation = Literal["error", "prompt_start", "response_end"]
+Truncation = Literal["error", "prompt_start", "response_end", "middle"]
 SpecialTokens = Literal["text", "parse"]
 Reasoning = Literal["template", "keep", "strip"]
+OnDropped = Literal["warn", "error"]
 Weighting = Literal["sum", "softmax", "count"]
 OnError = Literal["fail"] | FiniteFloat | None
 
@@ -31,6 +32,8 @@ class RequestOptions(_RequestBody):
     special_tokens: SpecialTokens | None = Field(None, description="How to read special tokens in content.")
     reasoning: Reasoning | None = Field(None, description="What to do with text in thinking tags.")
     on_error: OnError = Field("fail", description="Fail the request, or give bad items null or this number.")
+    on_dropped: OnDropped | None = Field(None, description="What to do if the template drops content.")
+    per_turn: bool | None = Field(None, description="Also give a score for each assistant turn.")
     expect_fingerprint: str | None = Field(None, description="Refuse if the model's fingerprint differs.")
     aggregate: str | None = Field(None, description="How to combine the scores of steps.")
     weights: dict[str, FiniteFloat] | None = Field(None, description="A weight for each objective.")
@@ -50,6 +53,8 @@ class Options(TypedDict, total=False):
     special_tokens: SpecialTokens
     reasoning: Reasoning
     on_error: OnError
+    on_dropped: OnDropped
+    per_turn: bool
     expect_fingerprint: str
     aggregate: str
     weights: dict[str, float]
@@ -77,12 +82,13 @@ class SharedFields(_RequestBody):
 
 
 class Pair(SharedFields):
-    """One item to score: `prompt` with `response` or `steps`, or `messages`, or already templated `text`."""
+    """One item to score: `prompt` with `response` or `steps`, or `messages`, `text` or `token_ids`."""
 
     response: SkipValidation[Turns | None] = None
     steps: SkipValidation[list[str] | None] = None
     messages: SkipValidation[list[Message] | None] = None
     text: SkipValidation[str | None] = None
+    token_ids: SkipValidation[list[int] | None] = None
     logprob: SkipValidation[float | None] = None
     reference_logprob: SkipValidation[float | None] = None
 
