@@ -12,7 +12,15 @@ from typing_extensions import is_typeddict
 
 from tests.support.surface.defaults import written
 
-WITH_ALL = ("models", "clients", "clients.trl", "clients.verl", "clients.openrlhf", "clients.slime")
+WITH_ALL = (
+    "models",
+    "clients",
+    "clients.search",
+    "clients.trl",
+    "clients.verl",
+    "clients.openrlhf",
+    "clients.slime",
+)
 ENTRY_POINTS = {"serve.builder": "build", "serve.proxy": "middleware", "serve.cli": "main"}
 PROTOCOLS = ("__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__")
 SET_BY_PYDANTIC = ("model_config", "model_fields", "model_computed_fields", "model_post_init")
