@@ -1,6 +1,8 @@
 """Chooses a model's backend: `fused` or `packed` where a prefix tree is known to be right, else `padded`."""
 
+import gc
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,13 +11,17 @@ from transformers import PretrainedConfig
 
 from rewardserve.models.config.engine import EngineSettings
 from rewardserve.models.engine import hardware
+from rewardserve.models.engine.architectures import TreeBackend, obstacle_to_sharing, tree_backend_of
+from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.kernels import choose_kernels
+from rewardserve.models.engine.kernels.portable import Kernels
 from rewardserve.models.engine.prefix.cache import PrefixCache
 from rewardserve.models.engine.runners.adapted import AdaptedRunner
-from rewardserve.models.engine.runners.attention import HeadShape, TreeAttention
+from rewardserve.models.engine.runners.attention import CacheLayout, HeadShape, TreeAttention
+from rewardserve.models.engine.runners.experts import unquantized_experts_note
 from rewardserve.models.engine.runners.fused import FusedDecoder
 from rewardserve.models.engine.runners.graphs import GraphedDecoder
-from rewardserve.models.engine.runners.hf_decoder import HuggingFaceDecoder
+from rewardserve.models.engine.runners.hf_decoder import HuggingFaceDecoder, text_model_of
 from rewardserve.models.engine.runners.padded import PaddedRunner
 from rewardserve.models.engine.runners.tree import TreeDecoder, TreeRunner
 from rewardserve.models.engine.selfcheck import SelfCheck
@@ -24,12 +30,6 @@ from rewardserve.models.engine.weights.loading import ModelLoader, load_weights
 from rewardserve.models.engine.weights.projections import Projector
 
 logger = logging.getLogger(__name__)
-
-# Some architectures keep their attention window only in the mask, and go wrong only on inputs longer than
-# the start-up check's. List one here only with a test on inputs longer than its window.
-FUSED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
-PACKED_ARCHITECTURES = (*FUSED_ARCHITECTURES, "gemma", "gemma2", "gemma3_text")
-_FIXED_ROPE = ("default", "linear", "llama3", "yarn")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Backend:
     budget: int
     output_device: torch.device
     kernels: dict[str, str] = field(default_factory=dict)
+    prepare: Callable[[Sequence[EngineInput]], Sequence[EngineInput]] = list
+    """Marks a call's inputs with what the runner has to know of them whole. Any thread may call it."""
 
 
 def open_backend(
@@ -52,13 +54,21 @@ def open_backend(
     notes: list[str],
 ) -> Backend:
     """Loads the model on the fastest backend that is right for it. Adds to `notes` why it is no faster."""
-    if obstacle := "it is not a causal decoder" if whole_classifier else _obstacle_to_packing(config):
-        notes.append(f"Inputs run in padded batches and share no prefix, as {obstacle}.")
-    elif backend := _checked_tree_backend(
-        load_weights(loader, config, settings), settings, max_length, notes
-    ):
-        return backend
     model = load_weights(loader, config, settings)
+    if note := unquantized_experts_note(model, settings.quantization):
+        notes.append(note)
+    obstacle = "it is not a causal decoder" if whole_classifier else obstacle_to_sharing(config)
+    if not obstacle and (name := tree_backend_of(config)):
+        if backend := _checked_tree_backend(name, model, settings, max_length, notes):
+            return backend
+        del model  # The tree has taken it apart, and two might not fit.
+        gc.collect()
+        model = load_weights(loader, config, settings)
+    else:
+        obstacle = (
+            obstacle or f"the {config.model_type} family has not been shown to run right on a prefix tree"
+        )
+        notes.append(f"Inputs run in padded batches and share no prefix, as {obstacle}.")
     budget, device = hardware.batch_tokens(settings, config), hardware.devices_of(settings)[-1]
     adapters = Adapters(model)
     adapters.hook_into(model)
@@ -77,24 +87,12 @@ def _pads_safely(runner: PaddedRunner) -> bool:
         return False
 
 
-def _obstacle_to_packing(config: Any) -> str | None:
-    if config.model_type not in PACKED_ARCHITECTURES:
-        return f"the {config.model_type} family has not been shown to run right on a prefix tree"
-    if getattr(config, "use_bidirectional_attention", False) or not getattr(config, "is_causal", True):
-        return "its attention looks both ways"
-    rope = config.rope_parameters
-    for parameters in [rope] if "rope_type" in rope else filter(None, rope.values()):
-        if parameters["rope_type"] not in _FIXED_ROPE:
-            return f"{parameters['rope_type']} positions depend on an input's whole length"
-    return None
-
-
 def _checked_tree_backend(
-    model: Any, settings: EngineSettings, max_length: int, notes: list[str]
+    name: TreeBackend, model: Any, settings: EngineSettings, max_length: int, notes: list[str]
 ) -> Backend | None:
     check = SelfCheck(model, settings, max_length)
     try:
-        backend = _tree_backend(model, settings, notes)
+        backend = _tree_backend(name, model, settings, notes)
         error = check.error_of(backend.runner)
         if error <= check.tolerance:
             return backend
@@ -108,25 +106,35 @@ def _checked_tree_backend(
 
 
 @torch.inference_mode()
-def _tree_backend(model: Any, settings: EngineSettings, notes: list[str]) -> Backend:
-    dtype, shape = getattr(torch, settings.dtype), HeadShape.of(model)
-    devices = [layer.input_layernorm.weight.device for layer in model.layers]
-    one_of_each = {device.type: device for device in devices}
-    kernels = {name: choose_kernels(each, dtype, shape.width, notes) for name, each in one_of_each.items()}
+def _tree_backend(name: TreeBackend, model: Any, settings: EngineSettings, notes: list[str]) -> Backend:
+    dtype, text_model = getattr(torch, settings.dtype), text_model_of(model)
+    layout = CacheLayout(text_model)
     budget = hardware.batch_tokens(settings, model.config)
-    slots = hardware.cached_tokens(
-        settings, 2 * shape.key_heads * shape.width * dtype.itemsize * len(devices)
-    )
-    attention = TreeAttention(shape, devices, kernels, dtype, slots)
+    slots = hardware.cached_tokens(settings, layout.values_per_token * dtype.itemsize)
+    attentions = {
+        shape: TreeAttention(shape, devices, _kernels_for(layout.devices, dtype, shape, notes), dtype, slots)
+        for shape, devices in layout.caches.items()
+    }
+    attention, device = attentions[layout.layers[0].shape], layout.devices[0]
     adapters = Adapters(model)
-    projector = Projector(settings, kernels, adapters)
-    described = {"layers": kernels[devices[0].type].name, "products": projector.name}
+    projector = Projector(settings, attention.kernels, adapters)
+    described = {"layers": attention.kernels[device.type].name, "products": projector.name}
 
-    fused = model.config.model_type in FUSED_ARCHITECTURES and model.config.hidden_act == "silu"
-    decoder: TreeDecoder = (FusedDecoder if fused else HuggingFaceDecoder)(model, attention, projector)
+    decoder: TreeDecoder
+    if name == "fused":
+        decoder = FusedDecoder(model, attention, projector)
+    else:
+        decoder = HuggingFaceDecoder(model, layout, attentions, projector)
     projector.warm_up()
-    if isinstance(decoder, FusedDecoder) and GraphedDecoder.suits(decoder, devices, settings):
-        decoder = GraphedDecoder(decoder, devices[0], adapters)
+    if isinstance(decoder, FusedDecoder) and GraphedDecoder.suits(decoder, layout.devices, settings):
+        decoder = GraphedDecoder(decoder, device, adapters)
         described["small passes"] = "CUDA graphs"
     runner = AdaptedRunner(TreeRunner(decoder, PrefixCache(slots), budget, projector.round_rows), adapters)
-    return Backend("fused" if fused else "packed", runner, budget, model.norm.weight.device, described)
+    return Backend(name, runner, budget, text_model.norm.weight.device, described)
+
+
+def _kernels_for(
+    devices: Sequence[torch.device], dtype: torch.dtype, shape: HeadShape, notes: list[str]
+) -> dict[str, Kernels]:
+    one_of_each = {device.type: device for device in devices}
+    return {name: choose_kernels(device, dtype, shape.width, notes) for name, device in one_of_each.items()}

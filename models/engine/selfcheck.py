@@ -19,7 +19,9 @@ class SelfCheck:
 
     def __init__(self, model: Any, settings: EngineSettings, max_length: int) -> None:
         random = np.random.default_rng(0)
-        ids = random.integers(model.config.vocab_size, size=_STEM + 3 * _BRANCH, dtype=np.int32)
+        ids = random.integers(
+            model.config.get_text_config().vocab_size, size=_STEM + 3 * _BRANCH, dtype=np.int32
+        )
         branches = [np.append(ids[:_STEM], branch)[:max_length] for branch in np.split(ids[_STEM:], 3)]
         self._sequences = [EngineInput(ids, range(max(len(ids) - _BRANCH, 0), len(ids))) for ids in branches]
         self._expected = self._plain_states(model)

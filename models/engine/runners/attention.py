@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import Ints
@@ -16,22 +16,54 @@ from rewardserve.models.engine.prefix.packing import Pack
 
 @dataclass(frozen=True)
 class HeadShape:
-    """The number and width of a model's attention heads."""
+    """The number and width of a layer's attention heads."""
 
     query_heads: int
     key_heads: int
     width: int
 
     @staticmethod
-    def of(model: PreTrainedModel) -> "HeadShape":
-        config = model.config
-        width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        return HeadShape(config.num_attention_heads, config.num_key_value_heads, width)
+    def of(model: Any, layer: int = 0) -> "HeadShape":
+        attention, query_heads = model.layers[layer].self_attn, model.config.num_attention_heads
+        return HeadShape(query_heads, query_heads // attention.num_key_value_groups, attention.head_dim)
 
     @property
     def group(self) -> int:
         """The number of query heads that share one key head."""
         return self.query_heads // self.key_heads
+
+
+class LayerCache(NamedTuple):
+    """One layer's KV cache, numbered among those of its shape."""
+
+    shape: HeadShape
+    number: int
+
+
+class CacheLayout:
+    """The KV caches that a model needs. In Gemma 4 they differ in shape, and later layers have none."""
+
+    def __init__(self, model: Any) -> None:
+        self.devices: list[torch.device] = [
+            layer.post_attention_layernorm.weight.device for layer in model.layers
+        ]
+        """The device of each layer."""
+        self.layers: list[LayerCache] = []
+        """The cache that each layer reads."""
+        self.caches: dict[HeadShape, list[torch.device]] = {}
+        """The device of each cache."""
+        latest: dict[tuple[str | None, torch.device], LayerCache] = {}
+        for index, device in enumerate(self.devices):
+            attention, shape = model.layers[index].self_attn, HeadShape.of(model, index)
+            source = getattr(attention, "layer_type", None), device
+            if not (getattr(attention, "is_kv_shared_layer", False) and source in latest):
+                self.caches.setdefault(shape, []).append(device)
+                latest[source] = LayerCache(shape, len(self.caches[shape]) - 1)
+            self.layers.append(latest[source])
+
+    @property
+    def values_per_token(self) -> int:
+        return sum(2 * shape.key_heads * shape.width * len(each) for shape, each in self.caches.items())
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,37 @@ def _rope(**parameters):
     return {"rope_parameters": {"rope_theta": 1e4, "original_max_position_embeddings": 64, **parameters}}
 
 
+_WINDOWED = {"sliding_window": WINDOW, "layer_types": _ALTERNATING}
+_EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 64}
+_GEMMA4 = {
+    "num_hidden_layers": 6,
+    "layer_types": ["sliding_attention", "full_attention"] * 3,
+    "sliding_window": WINDOW,
+    "global_head_dim": 64,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size_per_layer_input": 16,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+}
+_GEMMA4_EXPERTS = _GEMMA4 | {
+    "hidden_size_per_layer_input": 0,
+    "num_kv_shared_layers": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 64,
+}
+_MINISTRAL3 = {"sliding_window": WINDOW} | _rope(rope_type="yarn", factor=32.0, llama_4_scaling_beta=0.3)
+_TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+def multimodal(text_type, text, **outer):
+    """The config of a model with a vision tower. One of the vocabulary's ids stands for an image."""
+    return {"text_config": {"model_type": text_type, **text}, "vision_config": _TOWER, **outer}
+
+
 # name: (model type, the backend that it should take, config)
 VARIANTS = {
     "llama": ("llama", "fused", {}),
@@ -34,11 +65,36 @@ VARIANTS = {
     "qwen3": ("qwen3", "fused", _QWEN_WINDOW | {"head_dim": 48}),
     "gemma": ("gemma", "packed", {"num_key_value_heads": 6}),
     "gemma2": ("gemma2", "packed", {"sliding_window": WINDOW, "attn_logit_softcapping": 0.5}),
-    "gemma3": ("gemma3_text", "packed", {"sliding_window": WINDOW, "layer_types": _ALTERNATING}),
+    "gemma3": ("gemma3_text", "packed", _WINDOWED),
+    "gemma3-multimodal": ("gemma3", "packed", multimodal("gemma3_text", _WINDOWED, image_token_index=9)),
+    "gemma4": ("gemma4_text", "packed", _GEMMA4),
+    "gemma4-experts": ("gemma4_text", "packed", _GEMMA4_EXPERTS),
+    "gemma4-multimodal": (
+        "gemma4",
+        "packed",
+        multimodal("gemma4_text", _GEMMA4 | {"use_bidirectional_attention": "vision"}, image_token_id=9),
+    ),
+    "glm": ("glm", "packed", {}),
+    "glm4": ("glm4", "packed", {}),
+    "glm4-moe": ("glm4_moe", "packed", _EXPERTS | {"n_routed_experts": 4, "use_qk_norm": True}),
+    "gpt-oss": ("gpt_oss", "packed", _WINDOWED | {"num_local_experts": 4, "num_experts_per_tok": 2}),
+    "ministral": ("ministral", "packed", _WINDOWED),
+    "ministral3": ("ministral3", "packed", _MINISTRAL3),
+    "ministral3-multimodal": ("mistral3", "packed", multimodal("ministral3", _MINISTRAL3)),
+    "mixtral": ("mixtral", "packed", {"sliding_window": WINDOW, "num_local_experts": 4}),
+    "olmo2": ("olmo2", "packed", {}),
+    "olmo3": ("olmo3", "packed", _WINDOWED),
+    "phi3": ("phi3", "packed", {"sliding_window": WINDOW, "partial_rotary_factor": 0.75}),
+    "qwen3-moe": (
+        "qwen3_moe",
+        "packed",
+        _EXPERTS | {"num_experts": 4, "use_sliding_window": True, "sliding_window": WINDOW},
+    ),
+    "smollm3": ("smollm3", "packed", _QWEN_WINDOW | {"no_rope_layers": [1, 0, 1]}),
 }
 
 
-def tiny_decoder(model_type, **overrides):
+def tiny_config(model_type, **overrides):
     sizes = {
         "vocab_size": VOCABULARY,
         "hidden_size": 192,
@@ -53,11 +109,18 @@ def tiny_decoder(model_type, **overrides):
         "eos_token_id": 2,
         "initializer_range": 0.06,
     }
+    if "text_config" in overrides:
+        sizes, overrides = {}, overrides | {"text_config": sizes | overrides["text_config"]}
+    return AutoConfig.for_model(model_type, **copy.deepcopy(sizes | overrides))
+
+
+def tiny_decoder(model_type, **overrides):
     torch.manual_seed(0)
-    config = AutoConfig.for_model(model_type, **copy.deepcopy(sizes | overrides))
-    model = AutoModel.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
+    plainest = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    model = AutoModel.from_config(tiny_config(model_type, **overrides), **plainest)
+    model.eval().requires_grad_(False)
     for parameter in model.parameters():
-        if parameter.ndim == 1:  # norms and biases start out as values that hide a missing step
+        if parameter.ndim == 1 or not parameter.any():  # these start out as values that hide a missing step
             parameter += 0.2 * torch.randn_like(parameter)
     return model
 

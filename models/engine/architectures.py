@@ -1,0 +1,74 @@
+"""The table of architectures that run on a prefix tree. Any other causal model forks its state."""
+
+from typing import Any, Literal
+
+TreeBackend = Literal["fused", "packed"]
+
+# Some architectures keep their attention window only in the mask, and go wrong only on inputs longer than
+# the start-up check's. List one here only with a test on inputs longer than its window.
+TREE_BACKENDS: dict[str, TreeBackend] = {
+    "gemma": "packed",
+    "gemma2": "packed",
+    "gemma3": "packed",
+    "gemma3_text": "packed",
+    "gemma4": "packed",
+    "gemma4_text": "packed",
+    "glm": "packed",
+    "glm4": "packed",
+    "glm4_moe": "packed",
+    "gpt_oss": "packed",
+    "llama": "fused",
+    "ministral": "packed",
+    "ministral3": "packed",
+    "mistral": "fused",
+    "mistral3": "packed",
+    "mixtral": "packed",
+    "olmo2": "packed",
+    "olmo3": "packed",
+    "phi3": "packed",
+    "qwen2": "fused",
+    "qwen3": "fused",
+    "qwen3_moe": "packed",
+    "smollm3": "packed",
+}
+"""The fastest backend for each `model_type`. A multimodal model needs a row, and so does its text model."""
+
+_FIXED_ROPE = {"default", "linear", "llama3", "proportional", "yarn"}
+
+
+def tree_backend_of(config: Any) -> TreeBackend | None:
+    """Names the tree backend that is known to be right for a causal model, if there is one."""
+    text = config.get_text_config()
+    if not TREE_BACKENDS.keys() >= {config.model_type, text.model_type} or _window_is_only_in_mask(text):
+        return None
+    if TREE_BACKENDS[config.model_type] == "fused" and text.hidden_act == "silu":
+        return "fused" if _rope_types(text) <= _FIXED_ROPE else "packed"
+    return "packed"
+
+
+def obstacle_to_sharing(config: Any) -> str | None:
+    """Says why a token's state may depend on the tokens after it, so that no prefix can be shared."""
+    text = config.get_text_config()
+    if looks_both_ways(text):
+        return "its attention looks both ways"
+    if unknown := _rope_types(text) - _FIXED_ROPE:
+        return f"{min(unknown)} positions depend on an input's whole length"
+    return None
+
+
+def looks_both_ways(text_config: Any) -> bool:
+    """Tests a decoder's config for attention to later text. Gemma 4's `vision` applies only to images."""
+    bidirectional = getattr(text_config, "use_bidirectional_attention", None)
+    return bidirectional not in (None, False, "vision") or not getattr(text_config, "is_causal", True)
+
+
+def _rope_types(text_config: Any) -> set[str]:
+    rope = getattr(text_config, "rope_parameters", None) or {}
+    by_layer_type = [each for each in rope.values() if isinstance(each, dict)]
+    return {each.get("rope_type", "default") for each in (rope, *by_layer_type)}
+
+
+def _window_is_only_in_mask(text_config: Any) -> bool:
+    """Tests for a config whose sliding layers are switched off, which SmolLM3's mask does not heed."""
+    sliding = "sliding_attention" in (getattr(text_config, "layer_types", None) or ())
+    return sliding and not getattr(text_config, "use_sliding_window", True)
