@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rewardserve.models.core.errors import LoadError, ModelFault
-from rewardserve.models.engine import backends
+from rewardserve.models.engine.architectures import TREE_BACKENDS
 from rewardserve.models.engine.inputs import Adapter, EngineInput
 from rewardserve.models.engine.runners.fused import FusedDecoder
 from tests.support.models.decoders import (
@@ -72,7 +72,7 @@ def test_a_small_cache_never_changes_a_result_whatever_batches_fail_halfway(seed
 
 
 def test_every_packed_family_is_tested_above():
-    assert {model_type for model_type, _, _ in VARIANTS.values()} == set(backends.PACKED_ARCHITECTURES)
+    assert {model_type for model_type, _, _ in VARIANTS.values()} == set(TREE_BACKENDS)
 
 
 LONG_ROPE = {

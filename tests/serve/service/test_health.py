@@ -48,7 +48,7 @@ def rigged(request, folder, language_folder, monkeypatch):
         model = load(language_folder, kind="judge", max_new_tokens=3, device="cpu")
     else:
         if request.param == "padded":
-            monkeypatch.setattr("rewardserve.models.engine.backends.PACKED_ARCHITECTURES", {})
+            monkeypatch.setattr("rewardserve.models.engine.backends.obstacle_to_sharing", lambda _: "asked")
         model = load(folder, device="cpu")
         assert model.backbones[0].info.path == request.param
     with model:
