@@ -68,13 +68,19 @@ class Question:
         slots: Sequence[str] = ("response",),
         labels: Sequence[str] = (),
         constants: Mapping[str, Any] | None = None,
+        subjects: Mapping[str, Any] | None = None,
     ) -> None:
-        """Compiles the template. `slots` name each response, and `candidates` takes all, with `labels`."""
+        """Compiles the template. `slots` name each response, and `candidates` takes all, with `labels`.
+
+        `subjects` are variables that change from one question to the next, each with a sample value. A kind
+        sets them with `about`.
+        """
         self.settings = settings
         self.source = settings.prompt_template or default_template
         self._slots = tuple(slots)
         self._labels = tuple(labels)
         self._constants = {name: value for name, value in (constants or {}).items() if value is not None}
+        self._subjects = dict(subjects or {})
         environment = ImmutableSandboxedEnvironment(undefined=_Absent, keep_trailing_newline=True)
         try:
             self._template = environment.from_string(self.source)
@@ -82,7 +88,7 @@ class Question:
         except TemplateSyntaxError as error:
             raise LoadError(f"prompt_template is not valid Jinja: {error.message}") from None
         self.fields = tuple(name for name in PAIR_FIELDS if name in self.variables)
-        self._check(["prompt", "turns", *slots, *PAIR_FIELDS, "labels", *(constants or ())])
+        self._check(["prompt", "turns", *slots, *PAIR_FIELDS, "labels", *(constants or ()), *self._subjects])
 
     @property
     def quotes_responses(self) -> bool:
@@ -154,6 +160,7 @@ class Question:
             "principle": pair.principle or self.settings.principle,
             "reference": _as_text(pair.reference),
             "context": pair.context,
+            **{name: pair.for_kind.get(name, sample) for name, sample in self._subjects.items()},
         }
         if self._slots == ("candidates",):
             values["candidates"] = list(zip(self._labels, responses, strict=False))
@@ -172,6 +179,7 @@ class Question:
             if name in known and len(name) > 1:
                 raise LoadError(f"prompt_template is Jinja: write {{{{ {name} }}}}, not {{{name}}}")
         needed = [] if self.settings.follow_up else list(self._slots)
+        needed += self._subjects
         needed += ["principle"] if self.settings.principle else []
         needed += [name for name in ("rubric", "principles") if name in self._constants]
         if unused := [name for name in needed if name not in self.variables]:
@@ -211,10 +219,20 @@ class TemplateQuestion(Question):
         )
 
 
+def about(pair: Pair, **subjects: Any) -> Pair:
+    """Returns the pair with values for a question's `subjects`."""
+    return replace(pair, for_kind={**pair.for_kind, **subjects})
+
+
 def probe_pairs() -> list[Pair]:
     """Makes two candidates with every field that a question may need."""
     fields = dict.fromkeys(PAIR_FIELDS, "Hi")
     return [Pair.parse({"prompt": "Hi", "response": response, **fields}) for response in ("Hi", "No")]
+
+
+def all_said(pair: Pair) -> str:
+    """Returns all that a response says, with its reasoning and its tool calls."""
+    return "\n".join(map(_said, pair.response))
 
 
 def _with_responses(pair: Pair, texts: Sequence[str]) -> Pair:

@@ -1,5 +1,6 @@
 """Encodes a question about one response, or about several candidates, for a language model to answer."""
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -49,8 +50,44 @@ class QuestionEncoder(TextEncoder):
     def encode_candidates(self, pairs: Sequence[Pair], options: Options) -> Encoded:
         return finish(self._encode_question(pairs, options))
 
+    def encode_series(self, pairs: Sequence[Pair], options: Options) -> Batchable[list[Encoded]]:
+        """Encodes questions about one conversation that differ only in their subjects.
+
+        If the longest has to be truncated, the others show the conversation just as that one does.
+        """
+        series: list[Encoded] = []
+        if options.truncation != "error":
+            outlines = [self._outline(pair, options) for pair in pairs]
+            lengths = [len(self.ids_of(outline)) for outline in outlines]
+            longest = lengths.index(max(lengths))
+            first = yield from self.encode_in_batch(pairs[longest], options)
+            if first.truncated_tokens:
+                series = [*filter(None, (self._reworded(first, outlines[longest], one) for one in outlines))]
+        if len(series) < len(pairs):
+            series.clear()
+            for pair in pairs:
+                series.append((yield from self.encode_in_batch(pair, options)))
+        return series
+
     def ids_of(self, marked: MarkedText) -> list[int]:
         return self._safe_tokenizer.encode(marked)
+
+    def _outline(self, pair: Pair, options: Options) -> MarkedText:
+        """Writes a pair's question about a conversation of two words."""
+        brief = probe_pairs()[0]
+        pair = replace(pair, prompt=brief.prompt, response=brief.response, tools=())
+        return self._write(self.question.gathered([pair], options)[0], options).marked
+
+    def _reworded(self, encoded: Encoded, outline: MarkedText, wanted: MarkedText) -> Encoded | None:
+        """Gives a question the ending of another outline, or None if they differ in more than that."""
+        differences = (at for at, (a, b) in enumerate(zip(outline.text, wanted.text, strict=False)) if a != b)
+        shared, marked = next(differences, min(len(outline.text), len(wanted.text))), encoded.written.marked
+        if not marked.text.endswith(ending := outline.text[shared:]):
+            return None
+        marked = MarkedText.join([marked.between(0, len(marked.text) - len(ending)), wanted.between(shared)])
+        if len(ids := self.ids_of(marked)) > self.max_length:
+            return None
+        return replace(encoded, packed_ids=array("i", ids), written=replace(encoded.written, marked=marked))
 
     def _encode_question(self, pairs: Sequence[Pair], options: Options) -> Batchable[Encoded]:
         pair, warnings = self.question.gathered(pairs, options)

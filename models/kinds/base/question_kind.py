@@ -70,12 +70,7 @@ class QuestionKind(BatchingKind[Config, Candidate]):
     @classmethod
     def make_encoder(cls, family: Family, config: Config, max_length: int) -> QuestionEncoder:
         model = language_model(family, cls.name)
-        encoder = QuestionEncoder(
-            model.tokenizer, model.chat_templates, cls.question(model, config), max_length
-        )
-        if encoder.question.settings.prefill is None and any(map(TAG.search, model.chat_templates.values())):
-            _refuse_to_read_thinking(encoder)
-        return encoder
+        return reply_encoder(model, cls.question(model, config), max_length)
 
     def preprocess_in_batch(self, pair: Pair, options: Options) -> Batchable[Candidate]:
         return Candidate(pair, (yield from self.encode_in_batch(pair, options)))
@@ -115,6 +110,14 @@ class QuestionKind(BatchingKind[Config, Candidate]):
             return output[0].astype(np.float64), input_details(encoded)
 
         return [each if isinstance(each, ItemError) else answer(each) for each in inputs]
+
+
+def reply_encoder(model: LanguageModel, question: Question, max_length: int) -> QuestionEncoder:
+    """Makes the encoder of a question whose answer is the first token of the reply."""
+    encoder = QuestionEncoder(model.tokenizer, model.chat_templates, question, max_length)
+    if question.settings.prefill is None and any(map(TAG.search, model.chat_templates.values())):
+        _refuse_to_read_thinking(encoder)
+    return encoder
 
 
 def _refuse_to_read_thinking(encoder: QuestionEncoder) -> None:
