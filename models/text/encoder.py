@@ -1,8 +1,9 @@
 """Turns a pair into the token ids that are scored, truncating it if the caller allows."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, final, get_args
 
@@ -17,6 +18,8 @@ from rewardserve.models.text.formats.default_system import with_default_system
 from rewardserve.models.text.formats.plain import PlainFormat
 from rewardserve.models.text.formats.text_pair import TextPairFormat
 from rewardserve.models.text.limit import Limit
+from rewardserve.models.text.marked_text import MarkedText
+from rewardserve.models.text.middle_truncation import MiddleTruncator
 from rewardserve.models.text.templates.chat_template import template_sources
 from rewardserve.models.text.tokenizer import SafeTokenizer
 from rewardserve.models.text.truncation import Side, Truncator
@@ -25,7 +28,7 @@ _RULES_VERSION = 2
 """A version for the fingerprint. Raise it with any change here that gives some input other ids."""
 _ALWAYS_WRITTEN_MESSAGES = 4096
 _MOST_BATCHED_CHARACTERS = 32_768
-_NO_CURE = "neither truncation=prompt_start nor truncation=response_end is enough alone"
+_NO_CURE = "neither truncation=middle nor prompt_start nor response_end is enough alone"
 
 
 @dataclass(slots=True)
@@ -47,7 +50,7 @@ class Encoded:
 
     @property
     def text(self) -> str:
-        """The text, exactly as it is scored."""
+        """The text, exactly as it is scored. It is empty for a pair that came as `token_ids`."""
         return self.written.marked.text
 
     def compact(self) -> int:
@@ -83,6 +86,8 @@ class TextEncoder:
         return finish(self.encode_in_batch(pair, options))
 
     def encode_in_batch(self, pair: Pair, options: Options) -> Batchable[Encoded]:
+        if pair.token_ids is not None:
+            return self._from_ids(pair.token_ids, options)
         self._check_messages(pair)
         pair, warnings = reasoning.stripped(pair) if options.reasoning == "strip" else (pair, [])
         prompt_format, text = self._prompt_format, pair.text
@@ -92,14 +97,14 @@ class TextEncoder:
         if len(written.marked.text) > _MOST_BATCHED_CHARACTERS:
             yield ALONE
         if not (estimate := self._limit.estimate_if_vast(written.marked, self._safe_tokenizer)):
-            ids, prompt_tokens, token_warnings = yield from self._tokenize(written)
+            ids, prompt_tokens, token_warnings = yield from self._tokenize(written, options)
         length = estimate or len(ids)
         if not length:
             raise ItemError("invalid_pair", "the input has no tokens")
         if length > self.max_length:
             size = f"{'about ' if estimate else ''}{length} tokens"
             written = self._truncated(pair, options, size)
-            ids, prompt_tokens, token_warnings = yield from self._tokenize(written)
+            ids, prompt_tokens, token_warnings = yield from self._tokenize(written, options)
             cut = f"truncation={options.truncation} cut the input from {size} to {len(ids)}"
             warnings.append(f"{cut}; truncated_tokens is an estimate" if estimate else cut)
 
@@ -119,6 +124,13 @@ class TextEncoder:
             raise ItemError("unaligned", "the tokenizer cannot say where this input's tokens lie")
         return ends
 
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._safe_tokenizer.decode(ids)
+
+    @property
+    def vocabulary_digest(self) -> str:
+        return self._safe_tokenizer.vocabulary_digest
+
     def added_tokens(self) -> list[str]:
         return self._prompt_format.added_tokens()
 
@@ -133,6 +145,21 @@ class TextEncoder:
             **({} if self._system_prompt is None else {"system": self._system_prompt}),
         }
 
+    def _from_ids(self, token_ids: Sequence[int], options: Options) -> Encoded:
+        """Takes ids as they are. Nothing is added or cut, so that each position stays the caller's."""
+        if len(token_ids) > self.max_length:
+            problem = f"the input has {len(token_ids)} tokens, over the limit of {self.max_length}"
+            raise ItemError("too_long", f"{problem}; truncation needs a prompt and a response, not token_ids")
+        ids, prompt_format = array("i", token_ids), self._prompt_format
+        return Encoded(
+            packed_ids=ids,
+            prompt_tokens=len(ids),
+            truncated_tokens=0,
+            warnings=["reasoning=strip does not apply to token_ids"] if options.reasoning == "strip" else [],
+            token_type_ids=prompt_format.token_types(len(ids), prompt_format.first_segment(token_ids)),
+            written=Written(MarkedText(), 0),
+        )
+
     def _write(self, pair: Pair, options: Options) -> Written:
         if self._system_prompt is not None:
             pair = with_default_system(pair, self._system_prompt)
@@ -145,7 +172,7 @@ class TextEncoder:
             problem = f"the input has {messages} messages, and the limit is {self.max_length} tokens"
             raise ItemError("too_long", f"{problem}; truncation takes at most {most} messages")
 
-    def _tokenize(self, written: Written) -> Batchable[tuple[PackedIds, int, list[str]]]:
+    def _tokenize(self, written: Written, options: Options) -> Batchable[tuple[PackedIds, int, list[str]]]:
         """Tokenizes the text, and returns its ids, about how many are the prompt's, and any warnings."""
         safe_tokenizer, marked, warnings = self._safe_tokenizer, written.marked, []
         if typed := safe_tokenizer.typed_special(marked):
@@ -155,7 +182,9 @@ class TextEncoder:
             yield ALONE
             ids, prompt_tokens = safe_tokenizer.encode_guarded(marked, written.response_start)
         else:
-            ids, prompt_tokens = yield from safe_tokenizer.encode_after(marked, written.response_start)
+            ids, prompt_tokens = yield from safe_tokenizer.encode_after(
+                marked, written.response_start, keep_all=options.per_turn
+            )
         if character := safe_tokenizer.ignored_character(marked.text):
             warnings.append(f"the tokenizer ignores the character U+{ord(character):04X}")
         return ids, prompt_tokens, warnings
@@ -164,18 +193,25 @@ class TextEncoder:
         problem = f"the input has {size}, over the limit of {self.max_length}"
         if pair.text is not None:
             raise ItemError("too_long", f"{problem}; truncation needs a prompt and a response, not text")
-        write = partial(self._write, options=options)
-        truncators = {side: self._truncator(pair, side, write) for side in get_args(Side)}
+        # The whole pair has passed `on_dropped`, and these attempts hold markers in place of content.
+        write = partial(self._write, options=replace(options, on_dropped="warn"))
+        truncators: dict[str, Truncator | MiddleTruncator] = {
+            "middle": self._middle_truncator(pair, write),
+            **{side: self._truncator(pair, side, write) for side in get_args(Side)},
+        }
         if not self._prompt_format.may_cut_response(pair):
             del truncators["response_end"]
             problem += ", and steps are never cut off"
         if asked := truncators.pop(options.truncation, None):
             if written := asked.cut():
                 return written
-            problem += f", and truncation={options.truncation} cannot cut enough"
+            problem += f", and truncation={options.truncation} {asked.shortfall()}"
         cures = " or ".join(f"truncation={side}" for side in truncators if truncators[side].would_do())
         advice = f"{cures} would cut it to fit" if cures else _NO_CURE
         raise ItemError("too_long", f"{problem}; {advice}")
+
+    def _middle_truncator(self, pair: Pair, write: Callable[[Pair], Written]) -> MiddleTruncator:
+        return MiddleTruncator([pair], lambda cut: write(cut[0]), self._safe_tokenizer, self._limit)
 
     def _truncator(self, pair: Pair, side: Side, write: Callable[[Pair], Written]) -> Truncator:
         return Truncator(pair, side, write, self._safe_tokenizer, self._limit)

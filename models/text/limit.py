@@ -23,6 +23,10 @@ class Limit:
     def of(cls, tokens: int, characters: int | None = None) -> "Limit":
         return cls(tokens, characters or max(DEFAULT_CHARACTERS, _CHARACTERS_PER_TOKEN * tokens))
 
+    def count(self, marked: MarkedText, safe_tokenizer: SafeTokenizer) -> int:
+        """Counts a text's tokens, which is exact unless they are far over the limit."""
+        return self.estimate_if_vast(marked, safe_tokenizer) or len(safe_tokenizer.encode(marked))
+
     def estimate_if_vast(self, marked: MarkedText, safe_tokenizer: SafeTokenizer) -> int | None:
         """Estimates a text's tokens if its beginning alone is far over the limit. Otherwise returns None."""
         size = min(max(16 * self.tokens, _ALWAYS_COUNTED_CHARACTERS), self.characters)

@@ -1,12 +1,14 @@
 """Tokenizes marked text, on private copies of a tokenizer that nothing changes once they are built."""
 
 import hashlib
+import json
 import struct
 import sys
 import threading
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -58,6 +60,16 @@ class SafeTokenizer:
         self._prompts = TextCache[PackedIds](_PROMPT_CACHE_BYTES)
         self._guarded_prompts = TextCache[PackedIds](_GUARDED_CACHE_BYTES)
 
+    @cached_property
+    def vocabulary_digest(self) -> str:
+        """A digest that is equal for tokenizers in which every id stands for the same token."""
+        tokens = [self._backend.id_to_token(index) for index in range(self.highest_id + 1)]
+        return hashlib.sha256(json.dumps(tokens).encode()).hexdigest()[:16]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self._backend.decode(list(ids), skip_special_tokens=False)
+        return text
+
     def trusted(self, text: str) -> MarkedText:
         """Marks every special token that the text spells as real."""
         return MarkedText(text, tuple([match.span() for match in self.special_pattern.finditer(text)]))
@@ -82,11 +94,14 @@ class SafeTokenizer:
             ids += self._encode_part(part)
         return ids
 
-    def encode_after(self, marked: MarkedText, prompt_end: int) -> Batchable[tuple[PackedIds, int]]:
+    def encode_after(
+        self, marked: MarkedText, prompt_end: int, keep_all: bool = False
+    ) -> Batchable[tuple[PackedIds, int]]:
         """Returns the ids, and about how many lie before `prompt_end`, for text with no typed special token.
 
         The text is cut into segments that tokenize independently, and a recent prompt's are not tokenized
         again. As every special token that a segment spells is real, its text alone decides its ids.
+        `keep_all` remembers the response's segments too.
         """
         cuts = self._cuts(marked)
         split = bisect_right(cuts, prompt_end) - 1
@@ -97,7 +112,7 @@ class SafeTokenizer:
         known[""] = array("i")
         new = {text: span for text, span in zip(texts, spans, strict=True) if text not in known}
         tokenized = yield TokenizeRequest(self._tokenize, list(new))
-        shared_end = prompt_end or self._last_message(marked, cuts)
+        shared_end = len(marked.text) if keep_all else prompt_end or self._last_message(marked, cuts)
         for text, (start, end) in new.items():
             known[text], special_count = tokenized[text]
             if special_count > self._real_specials(marked, start, end):

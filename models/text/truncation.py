@@ -54,6 +54,10 @@ class Truncator:
         last = self._messages - 1
         return (last > 0 and self._fits_without(last)) or self._edge(last) is not None
 
+    def shortfall(self) -> str:
+        """Says why `cut` found no way."""
+        return "cannot cut enough"
+
     @property
     def _messages(self) -> int:
         return len(self.pair.prompt if self.side == "prompt_start" else self.pair.response)
@@ -124,8 +128,7 @@ class Truncator:
             size = self.limit.widened(size, marked)
 
     def _count(self, marked: MarkedText) -> int:
-        estimate = self.limit.estimate_if_vast(marked, self.safe_tokenizer)
-        return estimate or len(self.safe_tokenizer.encode(marked))
+        return self.limit.count(marked, self.safe_tokenizer)
 
 
 def _scaffolding(gone: tuple[Message, ...], first_kept: Message) -> list[Message]:

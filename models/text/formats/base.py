@@ -7,13 +7,14 @@ that decides the text in `identity`, which goes into the fingerprint.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Message, Pair
 from rewardserve.models.text import reasoning
+from rewardserve.models.text.dropped import dropped
 from rewardserve.models.text.marked_text import MarkedText
 from rewardserve.models.text.tokenizer import SafeTokenizer
 
@@ -66,6 +67,10 @@ class PromptFormat(ABC):
     def token_types(self, tokens: int, prompt_tokens: int) -> list[int] | None:
         return None
 
+    def first_segment(self, token_ids: Sequence[int]) -> int:
+        """Finds the `prompt_tokens` for `token_types` in ids that a caller gave, or else returns 0."""
+        return 0
+
     def _content(self, text: str, options: Options) -> MarkedText:
         return self.safe_tokenizer.trusted(text) if options.special_tokens == "parse" else MarkedText(text)
 
@@ -108,6 +113,10 @@ def bare_content(message: Message, options: Options) -> str:
 
 def left_out(pair: Pair, options: Options) -> Iterator[str]:
     """Yields a warning for each field that `bare_content` has no place for."""
+    return (dropped(warning, options) for warning in _left_out(pair, options))
+
+
+def _left_out(pair: Pair, options: Options) -> Iterator[str]:
     if pair.tools:
         yield "tools were dropped: this model has no chat template"
     for index, message in enumerate((*pair.prompt, *pair.response)):

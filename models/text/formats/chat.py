@@ -10,6 +10,7 @@ from rewardserve.models.core.errors import ItemError
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Message, Pair
 from rewardserve.models.text import reasoning
+from rewardserve.models.text.dropped import dropped
 from rewardserve.models.text.formats.base import PromptFormat, Written, message_name
 from rewardserve.models.text.marked_text import MarkedText
 from rewardserve.models.text.templates.chat_template import TODAY, ChatTemplate
@@ -62,6 +63,7 @@ class ChatFormat(PromptFormat):
         warnings = list(_report(rendering.dropped, pair, messages, options)) if rendering.dropped else []
         if pair.tools and self._ignores_tools(messages, pair):
             warnings.append("the chat template dropped tools")
+        warnings = [dropped(warning, options) for warning in warnings]
         start = _response_start(rendering, len(pair.prompt))
         return self._wrapped(Written(rendering.marked, start, tuple(warnings)))
 
@@ -125,9 +127,9 @@ def _is_reasoning(passage: Passage, messages: Sequence[Message]) -> bool:
 
 
 def _report(
-    dropped: Sequence[Passage], pair: Pair, messages: Sequence[Message], options: Options
+    lost: Sequence[Passage], pair: Pair, messages: Sequence[Message], options: Options
 ) -> Iterator[str]:
-    for (index, field), group in groupby(dropped, key=lambda passage: passage[:2]):
+    for (index, field), group in groupby(lost, key=lambda passage: passage[:2]):
         first = next(group)
         curable = options.reasoning == "template" and _is_reasoning(first, messages)
         yield (

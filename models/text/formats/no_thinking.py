@@ -6,6 +6,7 @@ from typing import Any
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.text import reasoning
+from rewardserve.models.text.dropped import dropped
 from rewardserve.models.text.formats.base import Written
 from rewardserve.models.text.formats.chat import ChatFormat
 from rewardserve.models.text.tokenizer import SafeTokenizer
@@ -24,7 +25,7 @@ class NoThinkingFormat(ChatFormat):
     def write(self, pair: Pair, options: Options) -> Written:
         bare, warnings = (pair, []) if options.reasoning == "strip" else reasoning.stripped(pair)
         if bare.response != pair.response:
-            warnings.append("reasoning was stripped, as this model was trained without it")
+            warnings.append(dropped("reasoning was stripped, as this model was trained without it", options))
         written = super().write(self._switched(bare), options)
         return replace(written, warnings=(*warnings, *written.warnings))
 

@@ -38,6 +38,7 @@ class RolloutFormat(PromptFormat):
             if len(pair.response) == 1:
                 return written
             written = replace(written, response_skipped=0)
+        options = replace(options, on_dropped="warn")  # What follows is only measured, and never scored.
         prompt = self._awaiting_reply(replace(pair, response=()), options).marked.text
         if written.marked.text.startswith(prompt):
             return replace(written, response_start=len(prompt))

@@ -9,6 +9,7 @@ from typing import Any
 from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
+from rewardserve.models.text.dropped import dropped
 from rewardserve.models.text.formats.base import PromptFormat, Written, bare_content, left_out
 from rewardserve.models.text.formats.chat import ChatFormat
 from rewardserve.models.text.marked_text import MarkedText
@@ -72,5 +73,6 @@ def ends_of(parts: Sequence[MarkedText]) -> tuple[int, ...]:
 
 
 def _dropped_reasoning(pair: Pair, options: Options) -> list[str]:
-    dropped = pair.response[0].get("reasoning_content") and options.reasoning != "keep"
-    return ["response[0].reasoning_content was dropped; reasoning=keep keeps it"] if dropped else []
+    if pair.response[0].get("reasoning_content") and options.reasoning != "keep":
+        return [dropped("response[0].reasoning_content was dropped; reasoning=keep keeps it", options)]
+    return []

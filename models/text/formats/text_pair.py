@@ -23,6 +23,7 @@ class TextPairFormat(PromptFormat):
             raise LoadError("the tokenizer does not write a text pair as one text followed by the other")
         frame = slice(first[0]), slice(first[-1] + 1, second[0]), slice(second[-1] + 1, None)
         self._before, self._between, self._after = (safe_tokenizer.spell(sample.ids[part]) for part in frame)
+        self._between_ids: list[int] = sample.ids[frame[1]]
         self._frame_types: list[list[int]] = [sample.type_ids[part] for part in frame]
         self._text_types: list[int] = [sample.type_ids[first[0]], sample.type_ids[second[0]]]
 
@@ -51,6 +52,11 @@ class TextPairFormat(PromptFormat):
             return [first] * tokens
         prompt = [first] * (prompt_tokens - len(before) - len(between))
         return [*before, *prompt, *between, *[second] * (tokens - prompt_tokens - len(after)), *after]
+
+    def first_segment(self, token_ids: Sequence[int]) -> int:
+        before, between, after = map(len, self._frame_types)
+        ends = range(before + between, len(token_ids) - after + 1) if between else ()
+        return next((end for end in ends if list(token_ids[end - between : end]) == self._between_ids), 0)
 
     def identity(self) -> dict[str, Any]:
         return {"layout": "text_pair", "token_types": self._typed}

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from rewardserve.models.core.errors import ItemError
@@ -5,6 +6,7 @@ from rewardserve.models.core.pairs import Pair
 
 USER = {"role": "user", "content": "Hi"}
 ASSISTANT = {"role": "assistant", "content": "Hello"}
+TOOL = {"role": "tool", "content": "4"}
 
 
 def calling(arguments):
@@ -37,6 +39,17 @@ def test_the_last_message_is_the_response():
     assert (pair.prompt, pair.response) == ((USER, ASSISTANT, USER), (ASSISTANT,))
 
 
+def test_final_tool_results_go_with_the_turn_that_called_for_them():
+    pair = Pair.parse({"messages": [USER, ASSISTANT, TOOL, ASSISTANT, TOOL, TOOL]})
+    assert (pair.prompt, pair.response) == ((USER, ASSISTANT, TOOL), (ASSISTANT, TOOL, TOOL))
+
+
+@pytest.mark.parametrize("ids", [[3, 0], (3, 0), np.array([3, 0]), [np.int64(3), 0]])
+def test_token_ids_become_plain_numbers(ids):
+    parsed = Pair.parse({"token_ids": ids}).token_ids
+    assert (parsed, {*map(type, parsed)}) == ((3, 0), {int})
+
+
 def test_reasoning_has_one_name():
     pair = Pair.parse(("Hi", [{"role": "assistant", "reasoning": "hm"}]))
     assert pair.response == ({"role": "assistant", "content": "", "reasoning_content": "hm"},)
@@ -64,6 +77,18 @@ def test_tool_arguments_are_decoded_unless_that_would_lose_something(given, pars
         ({"text": "a", "tools": [{"name": "f"}]}, "tools cannot go with text"),
         ({"text": "a", "id": True}, "id must be"),
         ({"messages": [ASSISTANT, USER]}, "must end with an assistant message"),
+        ({"messages": [USER, ASSISTANT, USER, TOOL]}, "not a user message"),
+        ({"messages": [TOOL, TOOL]}, "not a tool message"),
+        ({"messages": [ASSISTANT, TOOL]}, "no prompt"),
+        ({"token_ids": []}, "token_ids is an empty list"),
+        ({"token_ids": "12"}, "token_ids must be a list, not str"),
+        ({"token_ids": [1, True]}, "token_ids[1] must be a whole number, not bool"),
+        ({"token_ids": [2.0]}, "token_ids[0] must be a whole number, not float"),
+        ({"token_ids": np.ones((1, 2), int)}, "token_ids[0] must be a whole number, not a list of 2"),
+        ({"token_ids": [1, -100]}, "token_ids[1] is negative"),
+        ({"token_ids": [2**31]}, "token_ids[0] is too large"),
+        ({"token_ids": [1], "text": "a"}, "has text and token_ids"),
+        ({"token_ids": [1], "tools": [{"name": "f"}]}, "tools cannot go with token_ids"),
         ({"messages": [ASSISTANT]}, "no prompt"),
         (([], "b"), "prompt is an empty list"),
         (("a", [USER]), "must begin with an assistant message"),
