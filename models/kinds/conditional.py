@@ -83,8 +83,8 @@ class Conditional(MultiObjective):
     def preprocess_in_batch(self, pair: Pair, options: Options) -> Batchable[ObjectivesItem]:
         if not pair.context:
             return (yield from super().preprocess_in_batch(pair, options))
-        if pair.text is not None:
-            raise ItemError("invalid_pair", "context cannot go with text, which is already templated")
+        if not pair.prompt:
+            raise ItemError("invalid_pair", "context cannot go with text or token_ids, which are templated")
         context = self.config.context_template.replace(_SLOT, pair.context)
         prompt = self._with_context(pair.prompt, context)
         item = yield from super().preprocess_in_batch(replace(pair, prompt=prompt), options)

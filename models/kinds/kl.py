@@ -12,6 +12,7 @@ from rewardserve.models.core.records import NonNegative, Record
 from rewardserve.models.kinds.base.composite import Composite, Part, joint_details
 from rewardserve.models.kinds.base.kind import Reward, reduce_each
 from rewardserve.models.kinds.base.scorer import Preprocessed
+from rewardserve.models.kinds.base.turn_scorer import refuse_per_turn
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 
@@ -53,6 +54,11 @@ class KL(Composite[KLSettings, dict[str, Preprocessed]]):
             # The policy's log-probability covers its reasoning, whatever the reward model is shown.
             parts.append(Part("reference", self.members[self.config.reference], "template"))
         return parts
+
+    def validate_options(self, options: Options) -> None:
+        if options.per_turn:
+            raise refuse_per_turn(self, "a pair's logprob is of its whole response")
+        super().validate_options(options)
 
     def preprocess(self, pair: Pair, options: Options) -> dict[str, Preprocessed]:
         if pair.logprob is None:

@@ -57,6 +57,7 @@ class MultiObjective(BatchingKind[MultiObjectiveSettings, ObjectivesItem]):
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
         family = cast(HeadFamily, self.family)
+        self.reads_fields += ("token_ids",)
         self._names = objective_names(family, self.config)
         self._read_position = family.read_position
         self._gated = family if isinstance(family, GatedFamily) else None
@@ -97,7 +98,7 @@ class MultiObjective(BatchingKind[MultiObjectiveSettings, ObjectivesItem]):
                 f"{self} has no weights of its own to combine {', '.join(self._names)}; "
                 f"give the option {' or '.join(self.takes_options)}",
             )
-        return reduce_each(self._reward, items, await call.run(self.backbone, [item.input for item in items]))
+        return reduce_each(self._reward, items, await self.run([item.input for item in items], call))
 
     async def probe(self, call: Call) -> None:
         if not self._gated:

@@ -1,8 +1,10 @@
 """The scalar kind: one number for a whole response, from a trained head."""
 
 from abc import abstractmethod
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal, cast
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from rewardserve.models.checkpoints.families.base import Family, HeadFamily
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.errors import ItemError, LoadError
-from rewardserve.models.core.options import Options
+from rewardserve.models.core.options import Options, OptionSet
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.records import Record
 from rewardserve.models.engine.inputs import EngineInput
@@ -32,9 +34,24 @@ class ScalarSettings(Record):
 
 
 @dataclass(frozen=True)
+class ScalarOptions(OptionSet):
+    per_token: bool | None = None
+    """Also gives a value for each token of the response, or for each of a pair's `token_ids`."""
+
+
+@dataclass(frozen=True)
 class ScalarItem:
     encoded: Encoded
     input: EngineInput
+    """The score is read at the last of its positions."""
+
+
+@dataclass(frozen=True)
+class PerTokenItem(ScalarItem):
+    """An item that is also read at each token that gets a value."""
+
+    offsets: list[list[int]] | None
+    """The character span of each such token, unless the pair came as ids."""
 
 
 class HeadKind(BatchingKind[Config, ScalarItem]):
@@ -45,7 +62,7 @@ class HeadKind(BatchingKind[Config, ScalarItem]):
         family = cast(HeadFamily, self.family)
         self._head = self.load_head(family.load_head)
         self._read_position = family.read_position
-        self.reads_fields += family.reads_fields
+        self.reads_fields += (*family.reads_fields, "token_ids")
 
     async def probe(self, call: Call) -> None:
         if "reference" not in self.reads_fields:
@@ -55,12 +72,14 @@ class HeadKind(BatchingKind[Config, ScalarItem]):
 
     def preprocess_in_batch(self, pair: Pair, options: Options) -> Batchable[ScalarItem]:
         encoded = yield from self.encode_in_batch(pair, options)
-        return ScalarItem(
-            encoded, engine_input(encoded, [self._read_position(encoded.packed_ids)], self._head)
-        )
+        return ScalarItem(encoded, self._input(encoded))
 
     async def score(self, items: Sequence[ScalarItem], call: Call) -> list[Reward | ItemError]:
-        return reduce_each(self._reduce, items, await call.run(self.backbone, [item.input for item in items]))
+        return reduce_each(self._reduce, items, await self.run([item.input for item in items], call))
+
+    def _input(self, encoded: Encoded, also: Sequence[int] = ()) -> EngineInput:
+        """Asks for the head's outputs at the positions in `also`, and then where the score is read."""
+        return engine_input(encoded, [*also, self._read_position(encoded.packed_ids)], self._head)
 
     def _reduce(self, item: ScalarItem, outputs: NDArray[np.float32]) -> Reward:
         return self._reward(outputs[-1], item.encoded)
@@ -72,10 +91,13 @@ class HeadKind(BatchingKind[Config, ScalarItem]):
 class Scalar(HeadKind[ScalarSettings]):
     name = "scalar"
     Settings = ScalarSettings
+    OwnOptions = ScalarOptions
 
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
         self._output = _output_index(cast(HeadFamily, self.family), self.config.label)
+        if self.family.whole_classifier:  # It gives no output for single tokens.
+            self.takes_options = tuple(name for name in self.takes_options if name != "per_token")
 
     @classmethod
     def check(cls, family: Family, config: ScalarSettings) -> None:
@@ -88,6 +110,32 @@ class Scalar(HeadKind[ScalarSettings]):
         _output_index(family, config.label)
         if config.activation == "softmax" and len(family.labels) == 1:
             raise LoadError(f"{family.checkpoint} has one output, whose softmax is always 1; try sigmoid")
+
+    def preprocess_in_batch(self, pair: Pair, options: Options) -> Batchable[ScalarItem]:
+        if not options.per_token:
+            return (yield from super().preprocess_in_batch(pair, options))
+        encoded = yield from self.encode_in_batch(pair, options)
+        length = len(encoded.packed_ids)
+        if pair.token_ids is not None:
+            return PerTokenItem(encoded, self._input(encoded, range(length)), None)
+        ends, start = self.encoder.token_ends(encoded), encoded.written.response_start
+        first, skipped = bisect_right(ends, start), encoded.written.response_skipped
+        bounds = [skipped, *(end - start + skipped for end in ends[first:])]
+        encoded = replace(encoded, warnings=[*encoded.warnings, *self._offset_warnings(pair, options)])
+        offsets = [list(span) for span in pairwise(bounds)]
+        return PerTokenItem(encoded, self._input(encoded, range(first, length)), offsets)
+
+    def _offset_warnings(self, pair: Pair, options: Options) -> list[str]:
+        written = "token_offsets are in the response as the model reads it, with any closing tokens"
+        return [written] if pair.response else []
+
+    def _reduce(self, item: ScalarItem, outputs: NDArray[np.float32]) -> Reward:
+        reward = super()._reduce(item, outputs)
+        if not isinstance(item, PerTokenItem):
+            return reward
+        values = [self._reward(row, item.encoded).score for row in outputs[:-1]]
+        offsets = {} if item.offsets is None else {"token_offsets": item.offsets}
+        return replace(reward, details={**reward.details, "token_values": values, **offsets})
 
     def _reward(self, logits: NDArray[np.float32], encoded: Encoded) -> Reward:
         raw, details = float(logits[self._output]), input_details(encoded)

@@ -44,7 +44,7 @@ class VisionItem:
 class VisionLanguage(BackboneKind[VisionSettings, VisionItem]):
     name = "vision-language"
     Settings = VisionSettings
-    reads_fields = ("images",)
+    reads_fields = ("images", "token_ids")
 
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)

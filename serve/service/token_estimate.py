@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from rewardserve.models.core.pairs import Pair
+from rewardserve.models.core.pairs import Pair, last_turn_start
 from rewardserve.models.runtime.chunks import Chunk
 
 BYTES_A_TOKEN = 4
@@ -16,6 +16,7 @@ _MOST_COMPARISONS = 16
 _UNSCORED = frozenset({"metadata", "id", "group"})
 _OPENING = 256
 """This many characters at the start of a templated text stand for its prompt."""
+_OPENING_IDS = _OPENING // BYTES_A_TOKEN
 
 
 def of_items(items: Sequence[object], shared: Mapping[str, object] | None, scored_alone: bool) -> list[int]:
@@ -31,8 +32,10 @@ def estimate(item: object) -> int:
 
 
 def _content_tokens(item: object) -> int:
-    unseen = [value for name, value in _fields(item).items() if name not in _UNSCORED]
-    size = 0
+    fields = _fields(item)
+    unseen = [value for name, value in fields.items() if name not in _UNSCORED and name != "token_ids"]
+    ids = fields.get("token_ids")
+    size = BYTES_A_TOKEN * len(ids) if isinstance(ids, list | tuple) else 0
     while unseen:
         value = unseen.pop()
         if isinstance(value, str):
@@ -84,12 +87,14 @@ def _group_of(item: object) -> Hashable:
 
 
 def _prompt_of(item: object) -> str:
-    """Returns an item's prompt. Templated text does not show one, so its group or its start is used."""
+    """Returns an item's prompt. Templated text and ids show none, so their group or their start is used."""
     fields = _fields(item)
     if isinstance(text := fields.get("text"), str):
         return text[:_OPENING] if fields.get("group") is None else repr(fields["group"])
+    if isinstance(ids := fields.get("token_ids"), list | tuple):
+        return repr(ids[:_OPENING_IDS] if fields.get("group") is None else fields["group"])
     messages = fields.get("messages")
-    prompt = messages[:-1] if isinstance(messages, list) else fields.get("prompt")
+    prompt = messages[: last_turn_start(messages)] if isinstance(messages, list) else fields.get("prompt")
     return prompt if isinstance(prompt, str) else repr(prompt)
 
 

@@ -4,20 +4,24 @@ import logging
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any, ClassVar, Protocol, TypeVar, final
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, TypeVar, cast, final
 
 from rewardserve.models.checkpoints.families import all_families, open_family
-from rewardserve.models.checkpoints.families.base import Family
+from rewardserve.models.checkpoints.families.base import Family, HeadFamily
 from rewardserve.models.checkpoints.families.by_name import name_notes
 from rewardserve.models.config.settings import FORMAT_KEYS, NONE, ModelSettings, SystemPrompt
-from rewardserve.models.core.errors import ItemError, LoadError
+from rewardserve.models.core.errors import ItemError, LoadError, ModelFault
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.results import RenderedInput
+from rewardserve.models.engine.architectures import obstacle_to_sharing
 from rewardserve.models.engine.backbone import Backbone, HeadLoader
 from rewardserve.models.engine.hardware import resolve_settings
-from rewardserve.models.engine.inputs import EngineInput, Head
+from rewardserve.models.engine.inputs import EngineInput, Head, HeadOutput
+from rewardserve.models.kinds.base.given_ids import GivenIds
 from rewardserve.models.kinds.base.kind import Config, Kind, all_or_raise
+from rewardserve.models.kinds.base.nested_inputs import run_nested
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded, TextEncoder
@@ -140,12 +144,14 @@ class BackboneKind(Kind[Config, Item]):
         return finish(self.encode_in_batch(pair, options))
 
     def encode_in_batch(self, pair: Pair, options: Options) -> Batchable[Encoded]:
-        if pair.text is None and self.family.takes_only_text:
+        if pair.response and self.family.takes_only_text:
             raise ItemError(
                 "no_chat_template",
                 "this model ships no chat template; write the input as its model card does, and send text",
             )
         encoded = yield from self.encoder.encode_in_batch(pair, options)
+        if pair.token_ids is not None:
+            return replace(encoded, warnings=[*encoded.warnings, *self._given_ids.check(encoded.packed_ids)])
         size = self._vocabulary_size
         if (
             size is not None
@@ -158,11 +164,31 @@ class BackboneKind(Kind[Config, Item]):
             )
         return encoded
 
+    @cached_property
+    def _given_ids(self) -> GivenIds:
+        family = cast(HeadFamily, self.family)
+        skips = self.skips_padding and not family.whole_classifier
+        return GivenIds(family, self.encoder, family.skipped_id if skips else None)
+
+    async def run(self, inputs: Sequence[EngineInput], call: Call) -> list[HeadOutput | ModelFault]:
+        """Runs inputs that have one head. Under `per_turn`, one pass serves those that begin another."""
+        if call.options.per_turn and self._reads_prefixes:
+            return await run_nested(self.backbone, inputs, call)
+        return await call.run(self.backbone, inputs)
+
+    @cached_property
+    def _reads_prefixes(self) -> bool:
+        """Tests that a state is the same whatever follows it. Only a pass of its own gives the same bits."""
+        if self.family.whole_classifier or self.backbone.info.deterministic:
+            return False
+        return obstacle_to_sharing(self.family.config) is None
+
     def compact(self, item: Item) -> int:
         return item.encoded.compact()
 
     def render(self, item: Item) -> RenderedInput:
-        return rendered(item.encoded)
+        shown = rendered(item.encoded)
+        return shown if shown.text else replace(shown, text=self.encoder.decode(shown.token_ids))
 
     async def probe(self, call: Call) -> None:
         if self.family.takes_only_text:
@@ -184,6 +210,7 @@ class BackboneKind(Kind[Config, Item]):
     def describe(self) -> dict[str, Any]:
         chosen = {key: getattr(self.settings, key) for key in FORMAT_KEYS}
         chosen["system_prompt"] = self.settings.kind_settings.get("system_prompt")
+        chosen["vocabulary"] = self.encoder.vocabulary_digest if "token_ids" in self.reads_fields else None
         return {
             **super().describe(),
             "path": self.settings.path,
