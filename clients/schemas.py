@@ -76,6 +76,7 @@ class SharedFields(_RequestBody):
     reference: Any = None
     principle: SkipValidation[str | None] = None
     context: SkipValidation[str | None] = None
+    rubric: SkipValidation[list[str | dict[str, Any]] | None] = None
     task: SkipValidation[str | None] = None
     finished: SkipValidation[bool | None] = None
     group: SkipValidation[str | int | None] = None

@@ -51,7 +51,7 @@ MODELS = {
 }
 """By name, which is the kind unless they give one. A path names one of `save_checkpoints`."""
 
-TESTED_APART = set()
+TESTED_APART = {"rubric"}
 """Kinds that the shared checks do not suit, because they need a pair field or cannot fail as those expect."""
 
 
