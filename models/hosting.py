@@ -15,6 +15,7 @@ from rewardserve.models.engine.inputs import EngineInfo
 from rewardserve.models.engine.remote_backbone import EngineRequest
 from rewardserve.models.kinds.base.kind import Kind, all_or_raise, run_valid
 from rewardserve.models.runtime.call import Call
+from rewardserve.models.runtime.resources import Resources
 
 _CHARACTERS_A_TOKEN = 4
 
@@ -78,10 +79,11 @@ class PairRequest(NamedTuple):
 
 
 class ModelHost:
-    """Runs front ends' requests with the kinds that this process has built."""
+    """Runs front ends' requests with the kinds that this process has built, all from one `Resources`."""
 
     def __init__(self, kinds: Sequence[Kind[Any, Any]]) -> None:
         self.kinds = {kind.settings.name: kind for kind in kinds}
+        self._resources = kinds[0].resources if kinds else Resources()
         self._backbones = list(dict.fromkeys(backbone for kind in kinds for backbone in kind.backbones))
         self._heads = [head for kind in kinds for _, head in kind.heads]
         models: list[HostedModel] = []
@@ -90,6 +92,10 @@ class ModelHost:
         self.inventory = Inventory(models, [backbone.info for backbone in self._backbones])
 
     async def handle(self, request: EngineRequest | PairRequest) -> object:
+        with self._resources.in_use():
+            return await self._run(request)
+
+    async def _run(self, request: EngineRequest | PairRequest) -> object:
         if isinstance(request, EngineRequest):
             return await self._backbones[request.backbone].run(request.unpacked(self._heads))
         kind, call = self.kinds[request.model], Call(request.options)

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 from typing_extensions import Unpack
 
@@ -26,6 +26,7 @@ from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.voting import Weighting, answer_of, count_votes
 
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
 Fields = Mapping[str, Any]
 Turns = str | Sequence[Fields]
 """A string, or a list of chat messages."""
@@ -50,6 +51,15 @@ class RerankOptions(CompareOptions, total=False):
 class _RankingOptions(OptionSet):
     top_n: Count | None
     vote: Weighting | None
+
+
+def _keeping_awake(method: Method) -> Method:
+    @wraps(method)
+    async def call(model: "RewardModel", /, *arguments: Any, **keywords: Any) -> Any:
+        with model.resources.in_use():
+            return await method(model, *arguments, **keywords)
+
+    return cast(Method, call)
 
 
 class RewardModel:
@@ -94,6 +104,7 @@ class RewardModel:
         """Shows the exact text and token ids that the model would read for each pair."""
         return _wait_for(self.arender(pairs, **options))
 
+    @_keeping_awake
     async def ascore(
         self, pairs: Iterable[PairLike], *, pieces: Chunks | None = None, **options: Unpack[CallOptions]
     ) -> Scores:
@@ -104,6 +115,7 @@ class RewardModel:
         scores = [_score_of(reward, call) for reward in rewards]
         return Scores(**self._summary(call), scores=scores, details=[*map(_details_of, rewards)])
 
+    @_keeping_awake
     async def arerank(
         self,
         prompt: Turns,
@@ -131,6 +143,7 @@ class RewardModel:
             results[place] = replace(results[place], details={**results[place].details, "answer": answer})
         return Ranking(**self._summary(call), results=results[:top_n], votes=count_votes(results, vote))
 
+    @_keeping_awake
     async def acompare(
         self,
         prompt: Turns,
@@ -147,6 +160,7 @@ class RewardModel:
         ).compare()
         return Comparison(**self._summary(call), prob_a=preference.prob_a, details=preference.details)
 
+    @_keeping_awake
     async def arender(
         self, pairs: Iterable[PairLike], *, pieces: Chunks | None = None, **options: Unpack[CallOptions]
     ) -> Rendering:
@@ -160,6 +174,7 @@ class RewardModel:
         call.tokens = sum(len(each.token_ids) for each in inputs)
         return Rendering(**self._summary(call), inputs=inputs)
 
+    @_keeping_awake
     async def aprobe(self) -> None:
         """Raises RewardError unless the model can answer a tiny call."""
         await self._kind.probe(self._begin(None, {"on_error": "fail"}))
@@ -198,6 +213,19 @@ class RewardModel:
     def scores_alone(self) -> bool:
         """True if each item's result is independent of the others, so that a call can be run in chunks."""
         return "score" in self._kind.can
+
+    def sleep(self) -> None:
+        """Frees the device for other work, once the calls in progress have finished.
+
+        The weights move to host memory, or from there to a temporary file. Until `wake`, calls raise
+        UnavailableError, on this model and on those that were loaded with it. On an event loop that is
+        scoring, run it with `asyncio.to_thread`.
+        """
+        self.resources.sleep()
+
+    def wake(self) -> None:
+        """Brings the weights back. If they do not fit, it raises LoadError and the model stays asleep."""
+        self.resources.wake()
 
     def close(self) -> None:
         """Frees the model. An ensemble or hybrid that has it as a member keeps it loaded."""

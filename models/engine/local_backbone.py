@@ -14,6 +14,8 @@ from rewardserve.models.engine.backbone import Backbone, HeadLoader
 from rewardserve.models.engine.backends import open_backend
 from rewardserve.models.engine.hardware import resolve_settings
 from rewardserve.models.engine.inputs import Adapter, BatchReport, EngineInfo, EngineInput, EngineOutput, Head
+from rewardserve.models.engine.offload import Offloaded
+from rewardserve.models.engine.runners.base import Runner
 from rewardserve.models.engine.scheduler import Scheduler
 from rewardserve.models.engine.weights.loading import ModelLoader
 
@@ -53,22 +55,21 @@ class LocalBackbone:
         )
         self.check_adapter = backend.runner.adapters.check
         """Raises LoadError for an adapter that was made for another model."""
-        self._scheduler = Scheduler(backend.runner, one_per_batch=settings.deterministic)
-        weakref.finalize(self, self._scheduler.stop)  # its thread would keep the weights alive
-        self.observers: list[Callable[[BatchReport], None]] = self._scheduler.observers
+        self._loaded = _LoadedModel(backend.runner, one_per_batch=settings.deterministic)
+        self.observers = self._loaded.observers
         """Functions that are called after each batch, on the device's thread."""
         self._adapter: Adapter | None = None
-        self._original: LocalBackbone | None = None  # keeps the scheduler running for an adapted copy
 
     def under(self, adapter: Adapter) -> "LocalBackbone":
         """Returns a backbone with the same weights and queue, which runs everything under this adapter."""
         self.check_adapter(adapter)
         adapted = copy.copy(self)
-        adapted._adapter, adapted._original = adapter, self
+        adapted._adapter = adapter
+        self._loaded.adapters.add(adapter)
         return adapted
 
     def shares_weights(self, other: Backbone) -> bool:
-        return isinstance(other, LocalBackbone) and self._scheduler is other._scheduler
+        return isinstance(other, LocalBackbone) and self._loaded is other._loaded
 
     def load_head(self, load: HeadLoader) -> Head:
         return load(self.output_device)
@@ -87,5 +88,56 @@ class LocalBackbone:
             sequences = [sequence.under(self._adapter) for sequence in sequences]
         return await asyncio.wrap_future(self._scheduler.submit(sequences))
 
+    def sleep(self) -> None:
+        """Finishes the accepted work, and then frees the caches and takes the weights off the device."""
+        self._loaded.sleep()
+
+    def wake(self) -> None:
+        self._loaded.wake()
+
     def close(self) -> None:
-        self._scheduler.close()
+        self._loaded.close()
+
+    @property
+    def _scheduler(self) -> Scheduler:
+        return self._loaded.scheduler
+
+
+class _LoadedModel:
+    """What a backbone shares with its adapted copies. It has a running scheduler unless it sleeps."""
+
+    def __init__(self, runner: Runner, *, one_per_batch: bool) -> None:
+        self.observers: list[Callable[[BatchReport], None]] = []
+        self.adapters: weakref.WeakSet[Adapter] = weakref.WeakSet()
+        self._runner: Runner | None = runner
+        self._one_per_batch = one_per_batch
+        self._offloaded: Offloaded | None = None
+        self._start(runner)
+
+    def sleep(self) -> None:
+        if self._offloaded or self._runner is None or self.scheduler.broken:
+            return
+        self.scheduler.close()  # Even a batch whose caller has left must end before its weights go.
+        try:
+            self._runner.recover()
+            self._offloaded = Offloaded([self._runner, *self.adapters])
+        except BaseException:
+            self._start(self._runner)
+            raise
+
+    def wake(self) -> None:
+        if self._offloaded and self._runner:
+            self._offloaded.restore()
+            self._offloaded = None
+            self._start(self._runner)
+
+    def close(self) -> None:
+        self.scheduler.close()
+        if self._offloaded:
+            self._offloaded.close()
+        self._runner = self._offloaded = None
+
+    def _start(self, runner: Runner) -> None:
+        self.scheduler = Scheduler(runner, one_per_batch=self._one_per_batch)
+        self.scheduler.observers = self.observers
+        weakref.finalize(self, self.scheduler.stop)  # its thread would keep the weights alive
