@@ -75,7 +75,8 @@ class PairRequest(NamedTuple):
     def response_tokens(self) -> int:
         texts = [message["content"] for pair in self.pairs for message in (*pair.prompt, *pair.response)]
         texts += [pair.text for pair in self.pairs if pair.text]
-        return sum(map(len, texts)) // _CHARACTERS_A_TOKEN
+        ids = sum(len(pair.token_ids or ()) for pair in self.pairs)
+        return ids + sum(map(len, texts)) // _CHARACTERS_A_TOKEN
 
 
 class ModelHost:

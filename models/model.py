@@ -19,6 +19,7 @@ from rewardserve.models.engine.backbone import Backbone
 from rewardserve.models.kinds import kind_fields, option_names
 from rewardserve.models.kinds.base.kind import Reward
 from rewardserve.models.kinds.base.scorer import Scorer
+from rewardserve.models.kinds.base.turn_scorer import TurnScorer, refuse_per_turn
 from rewardserve.models.pipeline import Pipeline
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.chunks import Chunks
@@ -110,8 +111,9 @@ class RewardModel:
     ) -> Scores:
         """Does `score` on an event loop. A server passes `pieces` to run a large call a chunk at a time."""
         call = self._begin("score", options)
-        pipeline = Pipeline(self._scorer, _listed(pairs, "pairs"), self._parse, call)
-        rewards = await pipeline.run(self._scorer.score, pieces)
+        scorer = self._scorer_for(call)
+        pipeline = Pipeline(scorer, _listed(pairs, "pairs"), self._parse, call)
+        rewards = await pipeline.run(scorer.score, pieces)
         scores = [_score_of(reward, call) for reward in rewards]
         return Scores(**self._summary(call), scores=scores, details=[*map(_details_of, rewards)])
 
@@ -132,7 +134,8 @@ class RewardModel:
         call = self._begin("rerank", options)
         candidates, parse = _listed(responses, "responses"), self._candidate_parser(prompt, shared)
         self.check_candidates(len(candidates))
-        rewards = await Pipeline(self._scorer, candidates, parse, call).run(self._scorer.rank, pieces)
+        scorer = self._scorer_for(call)
+        rewards = await Pipeline(scorer, candidates, parse, call).run(scorer.rank, pieces)
         order = sorted(range(len(rewards)), key=lambda index: _rank_key(rewards[index]))
         results = [Ranked(at, _score_of(rewards[at], call), _details_of(rewards[at])) for at in order]
         if vote is None:
@@ -155,6 +158,8 @@ class RewardModel:
     ) -> Comparison:
         """Does `compare` on an event loop."""
         call = self._begin("compare", options)
+        if options.get("per_turn"):
+            raise refuse_per_turn("compare", "it gives no scores")
         preference = await Pipeline(
             self._scorer, [a, b], self._candidate_parser(prompt, shared), call
         ).compare()
@@ -249,7 +254,12 @@ class RewardModel:
         if others and (message := unknown_keys(others, option_names(), "option")):
             raise RequestError("invalid_option", message)
         self._kind.validate_options(call.options)
+        if call.options.per_turn and not self.scores_alone:
+            raise refuse_per_turn(self._kind, "it only compares responses")
         return call
+
+    def _scorer_for(self, call: Call) -> Scorer:
+        return TurnScorer(self._scorer) if call.options.per_turn else self._scorer
 
     def _candidate_parser(self, prompt: Turns, shared: Fields | None) -> Callable[[Candidate], Pair]:
         def parse(candidate: Candidate) -> Pair:

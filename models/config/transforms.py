@@ -83,8 +83,8 @@ class LengthPenalty(Transform):
     after: NonNegative = 0
 
     def check(self, pair: Pair) -> None:
-        if pair.text is not None:
-            raise ItemError("invalid_pair", "a length penalty needs a prompt and a response, not text")
+        if not pair.response:
+            raise ItemError("invalid_pair", "a length penalty needs a prompt and a response, not text or ids")
 
     def apply(self, score: float, pair: Pair) -> float:
         return score - self.per_character * max(0, response_characters(pair) - self.after)

@@ -15,6 +15,7 @@ from rewardserve.models.generation.base import GenerationSettings, Generator, Pr
 from rewardserve.models.generation.endpoint import EndpointGenerator, api_key, defused
 from rewardserve.models.generation.local import LocalGenerator
 from rewardserve.models.runtime.resources import Resources
+from rewardserve.models.text.dropped import dropped
 from rewardserve.models.text.limit import check_characters
 from rewardserve.models.text.question import Question
 from rewardserve.models.text.question_encoder import QuestionEncoder
@@ -113,7 +114,7 @@ class RemoteRespondent:
         messages = self._question.plain_messages(pair)
         check_characters("the question", sum(len(one["content"]) for one in messages), self._max_characters)
         if pair.tools and self._question.settings.follow_up:
-            warnings.append("tools were dropped: an endpoint is sent only the messages")
+            warnings.append(dropped("tools were dropped: an endpoint is sent only the messages", options))
         if options.special_tokens == "text":
             messages, broken = defused(messages)
             warnings += broken

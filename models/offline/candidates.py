@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rewardserve.models.core.errors import ScoringError
+from rewardserve.models.core.pairs import last_turn_start
 from rewardserve.models.offline.data import DataError, Record
 from rewardserve.models.offline.data.examples import Example, examples_of
 from rewardserve.models.offline.data.pair_fields import RESPONSE_COLUMNS
@@ -126,7 +127,8 @@ def as_candidate(pair: Mapping[str, Any]) -> dict[str, Any]:
     if "messages" not in pair:
         return dict(pair)
     others = {name: value for name, value in pair.items() if name != "messages"}
-    return {"prompt": pair["messages"][:-1], "response": pair["messages"][-1:], **others}
+    start = last_turn_start(pair["messages"])
+    return {"prompt": pair["messages"][:start], "response": pair["messages"][start:], **others}
 
 
 def _as_candidates(group: Group) -> tuple[Any, list[dict[str, Any]]] | ScoringFailure:

@@ -15,6 +15,7 @@ from rewardserve.models.core.pairs import Message, Pair
 from rewardserve.models.core.records import Record
 from rewardserve.models.core.validation import unknown_keys
 from rewardserve.models.text import reasoning
+from rewardserve.models.text.dropped import dropped
 from rewardserve.models.text.templates.chat_template import nonce
 
 PAIR_FIELDS = ("principle", "reference", "context")
@@ -49,6 +50,18 @@ class QuestionSettings(Record):
     """Asks in a further turn of the judged conversation, instead of quoting it. It suits one response."""
     principle: str | None = None
     """The principle to judge by, for pairs that have none."""
+
+
+@dataclass(frozen=True)
+class Quoted(Pair):
+    """Candidates joined into one pair, whose response has each one's transcript as a message."""
+
+    candidates: Sequence[Pair] = ()
+
+    @classmethod
+    def of(cls, candidates: Sequence[Pair]) -> "Quoted":
+        joined = _with_responses(candidates[0], [_transcript(pair.response) for pair in candidates])
+        return cls(**{**vars(joined), "candidates": candidates})
 
 
 class _Absent(StrictUndefined):
@@ -117,10 +130,12 @@ class Question:
         if not self.quotes_responses:
             return pairs[0], warnings
         if pairs[0].tools:
-            warnings.append("tools were dropped: the question shows only the messages")
+            warnings.append(dropped("tools were dropped: the question shows only the messages", options))
         if any(message.get("name") for pair in pairs for message in (*pair.prompt, *pair.response)):
-            warnings.append("a message's name was dropped: the question shows only its role")
-        return _with_responses(pairs[0], [_transcript(pair.response) for pair in pairs]), warnings
+            warnings.append(
+                dropped("a message's name was dropped: the question shows only its role", options)
+            )
+        return Quoted.of(pairs), warnings
 
     def conversation(self, pair: Pair) -> Pair:
         """Builds the conversation for a `gathered` pair. Its last message is the question."""

@@ -15,7 +15,8 @@ from rewardserve.models.text.encoder import Encoded, TextEncoder
 from rewardserve.models.text.formats.base import Written
 from rewardserve.models.text.formats.question import QuestionFormat
 from rewardserve.models.text.marked_text import MarkedText, Span
-from rewardserve.models.text.question import Question, probe_pairs
+from rewardserve.models.text.middle_truncation import MiddleTruncator
+from rewardserve.models.text.question import Question, Quoted, probe_pairs
 from rewardserve.models.text.tokenizer import SafeTokenizer
 from rewardserve.models.text.truncation import Side, Truncator
 
@@ -95,6 +96,13 @@ class QuestionEncoder(TextEncoder):
             options = replace(options, reasoning="keep")
         encoded = yield from super().encode_in_batch(pair, options)
         return replace(encoded, warnings=[*warnings, *encoded.warnings])
+
+    def _middle_truncator(self, pair: Pair, write: Callable[[Pair], Written]) -> MiddleTruncator:
+        if not isinstance(pair, Quoted):
+            return super()._middle_truncator(pair, write)
+        return MiddleTruncator(
+            pair.candidates, lambda cut: write(Quoted.of(cut)), self._safe_tokenizer, self._limit, quoted=True
+        )
 
     def _truncator(self, pair: Pair, side: Side, write: Callable[[Pair], Written]) -> Truncator:
         if side == "prompt_start" or not self.question.quotes_responses:

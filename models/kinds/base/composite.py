@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from rewardserve.models.config.engine import EngineSettings
@@ -76,6 +77,23 @@ class Composite(Kind[Config, Item]):
         super().validate_options(options)
         for part in self.parts:
             part.scorer.kind.validate_options(part.options(options))
+
+    def validate_pair(self, pair: Pair) -> None:
+        super().validate_pair(pair)
+        if pair.token_ids is not None and len(self.vocabularies) > 1:
+            names = " and ".join(self.vocabularies.values())
+            raise ItemError("invalid_pair", f"{self} cannot take token_ids, as {names} differ in vocabulary")
+
+    @cached_property
+    def vocabularies(self) -> dict[str, str]:
+        """The name of one member for each vocabulary in which token ids would be read, by its digest."""
+        found: dict[str, str] = {}
+        for name, member in self.members.items():
+            if isinstance(member.kind, Composite):
+                found |= member.kind.vocabularies
+            elif "token_ids" in member.kind.reads_fields:
+                found[member.kind.describe()["vocabulary"]] = name
+        return found
 
     def compact_parts(self, items: Mapping[str, Preprocessed]) -> int:
         return sum(part.scorer.compact(items[part.name]) for part in self.parts if part.name in items)

@@ -112,6 +112,8 @@ class Kind(ABC, Generic[Config, Item]):
         """Raises ItemError for a pair whose score would mean nothing without what this kind cannot read."""
         if "images" not in self.reads_fields and (images := pair.images):
             raise ItemError("unsupported", f"{images[0].where} is an image, and {self} reads only text")
+        if pair.token_ids is not None and "token_ids" not in self.reads_fields:
+            raise ItemError("invalid_pair", f"{self} cannot take token_ids; send a prompt and a response")
         if pair.for_kind:
             self.OwnFields.pick(pair.for_kind)
 

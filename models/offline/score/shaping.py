@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rewardserve.models.core.pairs import STEP_SEPARATOR
+from rewardserve.models.core.pairs import STEP_SEPARATOR, last_turn_start
 from rewardserve.models.offline.data import DataError, Record
 from rewardserve.models.offline.data.cells import FINGERPRINT_ENDING
 from rewardserve.models.offline.data.examples import Example, examples_of, is_listed
@@ -51,7 +51,8 @@ class ScoredResponse:
         """The prompt and the response, in the form in which they are written."""
         pair = self.row.examples[self.index].pair
         if "messages" in pair:
-            return pair["messages"][:-1], pair["messages"][-1:]
+            start = last_turn_start(pair["messages"])
+            return pair["messages"][:start], pair["messages"][start:]
         return pair["prompt"], STEP_SEPARATOR.join(pair["steps"]) if "steps" in pair else pair["response"]
 
 

@@ -6,8 +6,7 @@ import pytest
 
 from rewardserve.models import LoadError, load
 from rewardserve.models.kinds.multi_objective import MultiObjectiveOptions
-from rewardserve.models.kinds.scalar import Scalar
-from rewardserve.models.kinds.value import ValueOptions
+from rewardserve.models.kinds.scalar import Scalar, ScalarOptions
 from tests.support.models.catalogs import built
 from tests.support.serve.server import app_client, metric
 
@@ -25,7 +24,7 @@ def test_what_a_kind_cannot_do_is_refused_with_what_it_can(model, monkeypatch):
 
 
 def test_an_option_that_the_kind_does_not_take_is_refused(http, other_folder):
-    assert "does not take the option per_token" in refusal(http.post("/score?per_token=true", json=PAIR))
+    assert "does not take the option aggregate" in refusal(http.post("/score?aggregate=min", json=PAIR))
     with pytest.raises(LoadError, match=r"defaults: .* does not take the option profile"):
         load(other_folder, defaults={"profile": "mine"})
 
@@ -34,7 +33,7 @@ def test_kind_options_come_from_the_url_or_the_body(http, model, monkeypatch):
     seen = []
 
     @dataclass(frozen=True)
-    class Recorded(MultiObjectiveOptions, ValueOptions):
+    class Recorded(MultiObjectiveOptions, ScalarOptions):
         def validate(self):
             seen.append(self)
 

@@ -301,7 +301,7 @@ def test_a_late_reply_is_marked_or_dropped(page):
     [
         ("answer", "", "reference"),
         ("answer", '{"on_error": null}', "reference"),
-        ("scalar", '{"per_token": true}', "options"),
+        ("scalar", '{"aggregate": "min"}', "options"),
         ("scalar", '{"colour": 1}', "options"),
         ("scalar", "[", "options"),
     ],
