@@ -244,6 +244,25 @@ class ModelsReply(_Reply):
     models: list[ModelInfo]
     limits: ServerLimits | None = None
     replicas: int | None = Field(None, description="How many replicas are up.")
+    asleep: bool = Field(False, description="True from `/admin/sleep` until `/admin/wake`.")
+
+
+class SleepReply(_Reply):
+    """The server's state once it has gone to sleep or woken."""
+
+    asleep: bool
+    gpu_bytes: int = Field(description="The GPU memory that all its processes reserve, besides CUDA's own.")
+
+
+class ReloadReply(SleepReply):
+    """The models that are served after a reload, and how they differ from those before it."""
+
+    fingerprints: dict[str, str]
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    needs_restart: list[str] = Field(description="Changed `server` settings, which are not yet in force.")
+    notes: list[str] = Field(description="Trouble in a process that the reload could not undo.")
 
 
 class FailedItem(Reason):

@@ -25,5 +25,8 @@ class EngineSettings(Record):
     """The most tokens that one batch computes. By default it is sized for the device."""
     prefix_cache_mb: Annotated[int, at_least(0)] | None = None
     """Memory for recent prompts' keys and values. By default it is sized from free memory; 0 turns it off."""
+    gpu_memory_mb: Count | None = None
+    """The memory that the model may take on each GPU, in MiB. Batches and the prefix cache are sized to fit.
+    """
     deterministic: bool = False
     """Gives bit-identical scores whatever else is being scored, at the cost of all batching and sharing."""

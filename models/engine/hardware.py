@@ -86,10 +86,15 @@ def upload(values: Ints, device: torch.device) -> torch.Tensor:
 
 def spare_bytes(device: torch.device) -> int:
     """Returns the share of free memory that one use may take, so that some is left for others."""
+    return int(free_bytes(device) * _SHARE_OF_FREE_MEMORY)
+
+
+def free_bytes(device: torch.device) -> int:
+    """Returns this process's share of the device's free memory."""
     if device.type == "cpu":
-        return int(_free_host_bytes() * _memory_shares["cpu"] * _SHARE_OF_FREE_MEMORY)
+        return int(_free_host_bytes() * _memory_shares["cpu"])
     torch.cuda.empty_cache()
-    return int(torch.cuda.mem_get_info(device)[0] * _memory_shares["cuda"] * _SHARE_OF_FREE_MEMORY)
+    return int(torch.cuda.mem_get_info(device)[0] * _memory_shares["cuda"])
 
 
 def _free_host_bytes() -> int:
@@ -114,12 +119,16 @@ def batch_tokens(settings: EngineSettings, config: PretrainedConfig) -> int:
         return settings.max_batch_tokens
     if settings.device == "cpu":
         return _CPU_BATCH_TOKENS
+    spare = min(map(spare_bytes, devices_of(settings)))
+    return max(256, min(_GPU_BATCH_TOKENS, spare // activation_bytes(config)))
+
+
+def activation_bytes(config: PretrainedConfig) -> int:
+    """Returns the size of one token's activations in a layer, were they all float32."""
     text = config.get_text_config()
     hidden = getattr(text, "hidden_size", 1024)
     widest = getattr(text, "intermediate_size", None) or 4 * hidden
-    bytes_per_token = 4 * (3 * widest + 6 * hidden)  # a layer's activations, were they all float32
-    spare = min(map(spare_bytes, devices_of(settings)))
-    return max(256, min(_GPU_BATCH_TOKENS, spare // bytes_per_token))
+    return 4 * (3 * widest + 6 * hidden)
 
 
 def cached_tokens(settings: EngineSettings, bytes_per_token: int) -> int:

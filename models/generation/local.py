@@ -16,6 +16,7 @@ from rewardserve.models.core.errors import LoadError, ModelFault, RequestError
 from rewardserve.models.core.watchdog import working
 from rewardserve.models.engine.faults import device_lost, fault_from
 from rewardserve.models.engine.hardware import batch_tokens
+from rewardserve.models.engine.offload import Offloaded
 from rewardserve.models.engine.weights.loading import load_weights
 from rewardserve.models.generation.base import GenerationSettings, Generator, SampleRequest, SampleResult
 from rewardserve.models.generation.batch import GenerationBatch, PendingSample
@@ -44,6 +45,16 @@ class _Weights:
         self.model.generation_config = GenerationConfig()  # Only the settings decide how it samples.
         self.in_use = threading.Lock()
         self.broken = False
+        self._offloaded: Offloaded | None = None
+
+    def sleep(self) -> None:
+        with self.in_use:  # A batch whose callers have left may still be running.
+            self._offloaded = self._offloaded or Offloaded(self.model)
+
+    def wake(self) -> None:
+        if self._offloaded:
+            self._offloaded.restore()
+            self._offloaded = None
 
 
 class LocalGenerator(Generator):
@@ -58,8 +69,7 @@ class LocalGenerator(Generator):
         also_stop_at: Collection[int] = (),
     ) -> None:
         super().__init__(settings)
-        key = (family.name, family.checkpoint.digest, engine)
-        weights = resources.generating[key] = resources.generating.get(key) or _Weights(family, engine)
+        weights = resources.acquire_generating(family, engine, lambda: _Weights(family, engine))
         self._weights: _Weights | None = weights
         self._tokenizer = family.tokenizer
         self._stop_ids = {*also_stop_at, *weights.stop_ids}

@@ -162,7 +162,7 @@ class Resources:
 
     def _fitted(self, family: Family, engine: EngineSettings) -> EngineSettings:
         """Returns the settings with which new weights keep to their bound, or raises LoadError."""
-        if not self._is_replacement:
+        if not self._is_replacement and engine.gpu_memory_mb is None:
             return engine
         engine = resolve_settings(engine, family.config)
         shapes = (each.shape for each in family.checkpoint.tensors.values())

@@ -36,6 +36,7 @@ _MODEL_FLAGS: list[tuple[str, str, Callable[[str], Any], str]] = [
     ("gpus", "--gpus-per-replica", int, "GPUs to spread the layers over (default: 1)"),
     ("max_batch_tokens", "--max-batch-tokens", int, "tokens in one batch (default: sized for the device)"),
     ("prefix_cache_mb", "--prefix-cache-mb", int, "memory for recent prompts; 0 turns the cache off"),
+    ("gpu_memory_mb", "--gpu-memory-mb", int, "the memory that a model may take on each GPU"),
     ("deterministic", "--deterministic", bool, "bit-identical scores whatever else is being scored"),
 ]
 

@@ -32,6 +32,15 @@ class _Sample(NamedTuple):
     item: Item
 
 
+def gold_model(name: str, models: Mapping[str, "RewardModel"]) -> "RewardModel":
+    """Finds the named model, or raises LoadError if it cannot be the gold model."""
+    if name not in models:
+        raise LoadError(f"gold_model is {name!r:.100}, but the models are: {', '.join(models)}")
+    if "score" not in models[name].describe()["can"]:
+        raise LoadError(f"gold_model is {name}, which cannot score a single response")
+    return models[name]
+
+
 class GoldScorer:
     """Queues a random share of the items, scores them with the gold model and records the scores."""
 
@@ -43,19 +52,21 @@ class GoldScorer:
         registry: Shared[RunRegistry],
         busy: Callable[[], bool],
     ) -> None:
-        if name not in models:
-            raise LoadError(f"gold_model is {name!r:.100}, but the models are: {', '.join(models)}")
-        description = models[name].describe()
-        if "score" not in description["can"]:
-            raise LoadError(f"gold_model is {name}, which cannot score a single response")
-        self._model, self._share, self._registry = models[name], share, registry
-        self._must_wait = busy if description["placement"] is None else lambda: False
+        self.paused = False
+        """While this is true, samples only wait."""
+        self._name, self._share, self._registry, self._busy = name, share, registry, busy
+        self.use(models)
         self._random = random.Random()
         self._waiting: deque[_Sample] = deque()
         self._unsent: deque[GoldScore] = deque(maxlen=MAX_UNSENT)
         self._background = PeriodicTask(
             self._score_and_send, lambda: bool(self._waiting or self._unsent), PAUSE_SECONDS
         )
+
+    def use(self, models: Mapping[str, "RewardModel"]) -> None:
+        """Scores with this version of the gold model from now on."""
+        self._model = gold_model(self._name, models)
+        self._is_placed = self._model.describe()["placement"] is not None
 
     def sample(self, call: Observation, items: Sequence[Item]) -> list[Item]:
         """Picks the items to score, or none if the gold model itself scored the call."""
@@ -67,7 +78,7 @@ class GoldScorer:
         for item in items:
             self._waiting.append(_Sample(run, position, item))
             if len(self._waiting) > MAX_WAITING:
-                self._finish(self._pop_random(), "gold_skipped")
+                self._finish(self._pop_random(), "gold_skipped", self._model)
         self._background.wake()
 
     async def _score_and_send(self) -> None:
@@ -79,6 +90,9 @@ class GoldScorer:
             with suppress(Unreachable):
                 await with_timeout(self._registry.call(RunRegistry.record_gold, scores))
 
+    def _must_wait(self) -> bool:
+        return self.paused or (not self._is_placed and self._busy())
+
     def _pop_random(self) -> _Sample:
         """Takes a random sample. Short rollouts end first, so the order of the queue is biased."""
         self._waiting.rotate(self._random.randrange(len(self._waiting)))
@@ -86,16 +100,17 @@ class GoldScorer:
 
     async def _score(self, samples: Sequence[_Sample]) -> None:
         pairs: list[Any] = [sample.item.pair for sample in samples]
+        model = self._model
         try:
-            scores = (await self._model.ascore(pairs, on_error=None)).scores
+            scores = (await model.ascore(pairs, on_error=None)).scores
         except Exception as error:
             logger.warning("the gold model failed: %s", type(error).__name__)
             scores = [None] * len(samples)
         for sample, score in zip(samples, scores, strict=True):
-            self._finish(sample, "gold_failed" if score is None else clipped(score))
+            self._finish(sample, "gold_failed" if score is None else clipped(score), model)
 
-    def _finish(self, sample: _Sample, gold: float | Count) -> None:
-        source = Source(self._model.name, self._model.fingerprint)
+    def _finish(self, sample: _Sample, gold: float | Count, model: "RewardModel") -> None:
+        source = Source(model.name, model.fingerprint)
         self._unsent.append(
             GoldScore(sample.run, sample.position, source, sample.item.id, sample.item.proxy, gold)
         )

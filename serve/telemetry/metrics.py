@@ -31,7 +31,7 @@ class Metrics:
         """`replicas` is what this process counts for. A replica with an engine is counted by that."""
         self.replicas = replicas
         self._registry = CollectorRegistry()
-        self._watched: list[LocalBackbone] = []
+        self._watched: dict[LocalBackbone, Callable[[BatchReport], None]] = {}
         self._requests = self._counter("requests", "Requests.", "route", "status")
         self._errors = self._counter("errors", "Failed requests.", "code")
         self._item_errors = self._counter("item_errors", "Failed items, with or without a fallback.", "code")
@@ -76,16 +76,24 @@ class Metrics:
 
     def watch_backbones(self, model: str, backbones: Sequence[Backbone]) -> None:
         """Records the backbones' batches. One that models share counts once, under the first of them."""
-        known = len(self._watched)
+        added = []
         for backbone in backbones:
             if isinstance(backbone, LocalBackbone) and not any(map(backbone.shares_weights, self._watched)):
-                self._watched.append(backbone)
-        added = self._watched[known:]
+                self._watched[backbone] = partial(self._record_batch, model)
+                added.append(backbone)
         self._queued_tokens.labels(model).set_function(lambda: sum(each.queued_tokens for each in added))
         for backbone in added:
-            backbone.observers.append(partial(self._record_batch, model))
+            backbone.observers.append(self._watched[backbone])
             self._computed_tokens.labels(model)
             self._cached_tokens.labels(model)
+
+    def unwatch(self) -> None:
+        """Drops the gauges of all models, as they are about to be replaced. Their counters go on."""
+        self._holders.clear()
+        self._queued_tokens.clear()
+        while self._watched:
+            backbone, observer = self._watched.popitem()
+            backbone.observers.remove(observer)
 
     def record_request(self, model: str, route: str, status: int, seconds: float) -> None:
         self._requests.labels(model, route, status).inc()

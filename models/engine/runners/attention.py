@@ -11,6 +11,7 @@ from torch import Tensor
 from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import Ints
 from rewardserve.models.engine.kernels.portable import AttentionSpec, Kernels, KeyTables
+from rewardserve.models.engine.offload import scratch
 from rewardserve.models.engine.prefix.packing import Pack
 
 
@@ -115,7 +116,7 @@ class TreeAttention:
         self.spare_slot = cached_tokens
         """A slot that is never read, where fixed-size tables send what they do not need to keep."""
         size = (cached_tokens + 1, 2, shape.key_heads, shape.width)
-        self._kv_caches = [torch.empty(size, dtype=dtype, device=device) for device in layer_devices]
+        self._kv_caches = [scratch(torch.empty(size, dtype=dtype, device=each)) for each in layer_devices]
 
     def place(self, pack: Pack) -> "PlacedPack":
         on_device = {}

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rewardserve.models.config.engine import EngineSettings
 from rewardserve.models.engine.inputs import EngineInput, Ints
+from rewardserve.models.engine.offload import Recording
 from rewardserve.models.engine.prefix.cache import PrefixCache
 from rewardserve.models.engine.prefix.packing import Pack, build_pack
 from rewardserve.models.engine.runners.attention import PlacedPack, host_tables, join_tables, split_tables
@@ -29,7 +30,7 @@ class _Recording:
     states: Tensor
 
 
-class GraphedDecoder:
+class GraphedDecoder(Recording):
     """A fused decoder with one recorded CUDA graph for each of several batch sizes."""
 
     @staticmethod
@@ -43,8 +44,14 @@ class GraphedDecoder:
         self._adapters = adapters
         self._device = device
         self._stream = torch.cuda.Stream(device)
+        self.record()
+
+    def discard(self) -> None:
+        self._recordings: dict[int, _Recording] = {}
+
+    def record(self) -> None:
         self._pool = torch.cuda.graph_pool_handle()
-        with torch.cuda.device(device):
+        with torch.cuda.device(self._device):
             # Largest first, so that the others fit in the memory that it took.
             self._recordings = {rows: self._record(rows) for rows in reversed(_ROWS)}
 

@@ -38,8 +38,17 @@ def load_weights(loader: ModelLoader, config: PretrainedConfig, settings: Engine
             model.set_submodule(name, quantized_class.quantize(model.get_submodule(name)))
     if settings.quantization != "none":
         _check_quantized(model, settings)
+    _detach_from_files(model)
     _report_progress(model)
     return model
+
+
+def _detach_from_files(model: nn.Module) -> None:
+    """Copies the memory-mapped weights, which would change when a trainer overwrites the checkpoint."""
+    for module in model.modules():
+        for tensor in (*module._parameters.values(), *module._buffers.values(), *vars(module).values()):
+            if isinstance(tensor, torch.Tensor) and not tensor.untyped_storage().resizable():
+                tensor.data = tensor.data.clone()
 
 
 def _report_progress(model: nn.Module) -> None:
