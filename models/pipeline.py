@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rewardserve.models.core.errors import ItemError
+from rewardserve.models.core.groups import group_key, places_by_key
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.kinds.base.kind import Preference, Reward, all_or_raise, run_valid
@@ -31,17 +32,30 @@ class Pipeline:
 
     async def run(self, step: Step[Output], chunks: Chunks | None) -> list[Output | ItemError]:
         """Runs all the inputs. A call that is to fail for bad inputs lists them all, and runs nothing."""
+        pipeline = self._as_one_group() if step == self.scorer.rank else self
         if chunks is not None:
-            return self._checked(await self._run_in_chunks(step, chunks))
-        batch = self._checked(await self._encode(range(len(self.inputs)), self.call))
+            return self._checked(await pipeline._run_in_chunks(step, await pipeline._whole_groups(chunks)))
+        batch = self._checked(await pipeline._encode(range(len(self.inputs)), self.call))
         return self._checked(await self._run(step, batch, self.call))
 
     async def compare(self) -> Preference:
         """Compares the two inputs. A bad one always fails, as a fallback would make up a probability."""
-        sides = a, b = all_or_raise(await self._encode(range(2), self.call))
+        sides = a, b = all_or_raise(await self._as_one_group()._encode(range(2), self.call))
         preference = await self.scorer.kind.compare(a.item, b.item, self.call)
         details = map(self._with_warnings, preference.details, (side.pair for side in sides))
         return Preference(preference.prob_a, list(details))
+
+    def _as_one_group(self) -> "Pipeline":
+        """Makes candidates one group, whatever `group` each came with, so that they get one scale."""
+        if not self.scorer.kind.scores_groups:
+            return self
+        return replace(self, parse=lambda candidate: replace(self.parse(candidate), group="candidates"))
+
+    async def _whole_groups(self, chunks: Chunks) -> Chunks:
+        if not self.scorer.kind.scores_groups:
+            return chunks
+        keys = await self.call.tokenize(lambda each: group_key(self.parse(each)), self.inputs)
+        return chunks.keeping_whole(places_by_key(keys))  # Each input that fails has an error of its own.
 
     async def _encode(self, indices: Sequence[int], call: Call) -> list[Preprocessed | ItemError]:
         return await call.tokenize_in_batches(self._preprocess, indices)

@@ -1,9 +1,10 @@
 """Sends one call's pairs as several requests, and puts the results back in input order."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from rewardserve.clients._encoding import EncodedPair, Fields
@@ -12,7 +13,7 @@ from rewardserve.clients._internal.failures import about_items
 from rewardserve.clients._internal.pins import model_changed
 from rewardserve.clients._internal.progress import OnProgress
 from rewardserve.clients._internal.session import Deadline, Session
-from rewardserve.clients._internal.splitting import Indices, Size, halves, size_of
+from rewardserve.clients._internal.splitting import Indices, Size, halves, is_relative, size_of
 from rewardserve.clients.errors import APIError
 from rewardserve.clients.schemas import FailedItem, RenderReply, ScoreReply, Usage
 
@@ -62,6 +63,7 @@ class BulkCall(Generic[ListReply]):
                     if (reply := task.result()) is None:
                         waiting.extendleft(reversed(halves(self.pairs, part)))
                         continue
+                    self._require_whole_groups(part, reply)
                     replies.append((part, reply))
                     if reply.fingerprint != replies[0][1].fingerprint:
                         return replies
@@ -74,6 +76,26 @@ class BulkCall(Generic[ListReply]):
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
+
+    @cached_property
+    def _group_sizes(self) -> Counter[int]:
+        return Counter(pair.group for pair in self.pairs)
+
+    def _require_whole_groups(self, part: Indices, reply: ListReply) -> None:
+        """Refuses scores that are relative to only the part of a group that fitted in one request."""
+        if len(part) == len(self.pairs):
+            return
+        sent = Counter(self.pairs[index].group for index in part)
+        items = reply.details if isinstance(reply, ScoreReply) else reply.inputs
+        for index, details in zip(part, items, strict=True):
+            size = self._group_sizes[group := self.pairs[index].group]
+            if sent[group] < size and is_relative(details.model_extra):
+                message = (
+                    f"{reply.model} grades a group together, and this group of {size} does not fit in one "
+                    "request; raise max_pairs or max_body_bytes on the server, or the limit of a proxy"
+                )
+                item = FailedItem(index=index, code="too_large", message=message)
+                raise APIError(413, item.code, f"item {index}: {message}", False, [item])
 
     async def _send(self, part: Indices) -> ListReply | None:
         """Gives None if the request is too large as a whole, as it may be for a proxy on the way."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rewardserve.clients._encoding import EncodedPair, Fields, encode
 from rewardserve.clients._internal.failures import about_items, is_transient
 from rewardserve.clients._internal.session import Deadline, Session
+from rewardserve.clients._internal.splitting import is_relative
 from rewardserve.clients.errors import APIError, InvalidReply
 from rewardserve.clients.schemas import ScoreReply
 
@@ -40,6 +41,8 @@ class Merger:
         self._by_age: dict[_Caller, None] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._latest_options: tuple[Fields | None, str] = (None, "")
+        self._graded_in_groups: set[str | None] = set()
+        """The models that would grade one caller's pair against another's, if they came in one request."""
 
     async def score(self, pair: EncodedPair, options: Fields, deadline: Deadline) -> ScoreReply:
         caller = _Caller(pair, options, deadline, self._loop.create_future())
@@ -90,6 +93,10 @@ class Merger:
     def _start(self, callers: Sequence[_Caller]) -> None:
         if not (callers := _still_waiting(callers)):
             return
+        if callers[0].options.get("model") in self._graded_in_groups and _share_a_group(callers):
+            for caller in callers:
+                self._start([caller])
+            return
         request = _MergedRequest(asyncio.create_task(self._send(callers)), len(callers))
         for caller in callers:
             caller.request = request
@@ -108,6 +115,9 @@ class Merger:
         except Exception as error:
             self._handle_error(callers, error)
         else:
+            if len(callers) > 1 and _were_graded_together(callers, reply):
+                self._graded_in_groups.add(callers[0].options.get("model"))
+                return self._start(callers)
             for index, caller in enumerate(callers):
                 if not caller.reply.done():
                     caller.reply.set_result(reply if len(callers) == 1 else _reply_for(reply, index))
@@ -133,6 +143,14 @@ class Merger:
 
 def _still_waiting(callers: Sequence[_Caller]) -> list[_Caller]:
     return [caller for caller in callers if not caller.reply.done()]
+
+
+def _share_a_group(callers: Sequence[_Caller]) -> bool:
+    return len({caller.pair.group for caller in callers}) < len(callers)
+
+
+def _were_graded_together(callers: Sequence[_Caller], reply: ScoreReply) -> bool:
+    return any(is_relative(details.model_extra) for details in reply.details) and _share_a_group(callers)
 
 
 def _fail(callers: Sequence[_Caller], error: Exception) -> None:

@@ -1,6 +1,9 @@
-"""Cuts a call's pairs into requests. A group stays whole, so the server computes its prompt once."""
+"""Cuts a call's pairs into requests. A group stays whole, so the server computes its prompt once.
 
-from collections.abc import Iterable, Sequence
+For a model that grades a group's responses against each other, it has to.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from rewardserve.clients._encoding import EncodedPair
@@ -49,6 +52,14 @@ def halves(pairs: Sequence[EncodedPair], part: Indices) -> list[Indices]:
     chunks = groups if len(groups) > 1 else [[index] for index in part]
     middle = len(chunks) // 2
     return [[index for chunk in half for index in chunk] for half in (chunks[:middle], chunks[middle:])]
+
+
+def is_relative(details: object) -> bool:
+    """Tells from an item's further details whether it was graded against its group, also by a member."""
+    if not isinstance(details, Mapping):
+        return False
+    members = details.get("member_details")
+    return "group_size" in details or (isinstance(members, dict) and any(map(is_relative, members.values())))
 
 
 def _groups(pairs: Sequence[EncodedPair], indices: Iterable[int]) -> list[Indices]:

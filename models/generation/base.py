@@ -5,7 +5,7 @@ import json
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
@@ -144,15 +144,25 @@ class Generator(ABC):
 
         Raises UnavailableError for an outage, and drops the rest of the work.
         """
-        samples, started = self.settings.samples, time.perf_counter()
-        most = max_new_tokens or self.settings.max_new_tokens
-        # Seeded by the prompt, so that an item's samples do not depend on its neighbours or its place.
-        seeds = [int(digest_of([self.settings.seed, prompt])[:7], 16) for prompt in prompts]
+        samples = self.settings.samples
         requests = [
-            SampleRequest(prompt, most, seed + sample)
-            for prompt, seed in zip(prompts, seeds, strict=True)
-            for sample in range(samples)
+            one for prompt in prompts for one in self.requests(prompt, range(samples), max_new_tokens)
         ]
+        outcomes = await self.sample(requests, call)
+        return [all_or_first_error(outcomes[at : at + samples]) for at in range(0, len(outcomes), samples)]
+
+    def requests(
+        self, prompt: Prompt, samples: Iterable[int], max_new_tokens: int | None = None
+    ) -> list[SampleRequest]:
+        """Makes the requests for a prompt's samples of these numbers."""
+        # Seeded by the prompt, so that an item's samples do not depend on its neighbours or its place.
+        seed = int(digest_of([self.settings.seed, prompt])[:7], 16)
+        most = max_new_tokens or self.settings.max_new_tokens
+        return [SampleRequest(prompt, most, seed + sample) for sample in samples]
+
+    async def sample(self, requests: Sequence[SampleRequest], call: Call) -> list[SampleResult]:
+        """Runs the requests, and adds their cost to the call."""
+        started = time.perf_counter()
         futures = [*map(asyncio.wrap_future, self.submit(requests))]
         try:
             outcomes = await asyncio.gather(*futures)
@@ -164,7 +174,7 @@ class Generator(ABC):
             if isinstance(outcome, Completion):
                 call.tokens += outcome.prompt_tokens
                 call.computed_tokens += outcome.prompt_tokens + outcome.new_tokens
-        return [all_or_first_error(outcomes[at : at + samples]) for at in range(0, len(outcomes), samples)]
+        return outcomes
 
     @abstractmethod
     def submit(self, requests: Sequence[SampleRequest]) -> list[Future[SampleResult]]:

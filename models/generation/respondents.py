@@ -15,6 +15,7 @@ from rewardserve.models.generation.base import GenerationSettings, Generator, Pr
 from rewardserve.models.generation.endpoint import EndpointGenerator, api_key, defused
 from rewardserve.models.generation.local import LocalGenerator
 from rewardserve.models.runtime.resources import Resources
+from rewardserve.models.text import reasoning
 from rewardserve.models.text.dropped import dropped
 from rewardserve.models.text.limit import check_characters
 from rewardserve.models.text.question import Question
@@ -29,6 +30,10 @@ class Asked:
     shown: RenderedInput
     pairs: Sequence[Pair]
     """The pair that the question is about, or the candidates."""
+
+    def begun(self, prefill: str | None) -> str:
+        """Returns the start of the reply that was written for the judge: a think tag, or the `prefill`."""
+        return reasoning.opened_by(self.shown.text.removesuffix(prefill or "")) + (prefill or "")
 
 
 class Respondent(Protocol):

@@ -5,10 +5,13 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from rewardserve.models.core.errors import LoadError, ModelFault
 from rewardserve.models.generation.base import Completion
 from rewardserve.models.text import reasoning
+
+Vote = TypeVar("Vote")
 
 VERSION = 2
 """This is in a judge's fingerprint. Raise it when any reply is read differently."""
@@ -23,10 +26,12 @@ _LABEL_CHARACTERS = 24
 
 
 @dataclass(frozen=True)
-class Ballot:
+class Ballot(Generic[Vote]):
     """The readable verdicts among a judge's samples, each with the text that it came from."""
 
-    votes: list[float]
+    votes: list[Vote]
+    voters: list[int]
+    """The number of the sample that gave each vote."""
     rationales: list[str]
     warnings: list[str]
 
@@ -73,20 +78,10 @@ class VerdictReader:
         """Makes a reader that gives 1 for the first label, and 0 for the second."""
         return cls(pattern, lambda text: 1.0 - labels.index(text.strip()), " or ".join(labels))
 
-    def count(self, samples: Sequence[Completion], quorum: int, hearing: Hearing) -> Ballot | ModelFault:
-        votes, rationales, problems = [], [], []
-        for sample in samples:
-            try:
-                votes.append(self._read(sample, hearing))
-                rationales.append(hearing.begun + sample.text)
-            except ValueError as problem:
-                problems.append(f"{problem}; it ends {sample.text[-120:]!r}")
-        share = f"{len(problems)} of {len(samples)} samples had no readable verdict"
-        if len(votes) < quorum:
-            return ModelFault(
-                "unreadable_verdict", f"{share + ': ' if len(samples) > 1 else ''}{problems[0]}"
-            )
-        return Ballot(votes, rationales, [f"{share}, and did not vote"] if problems else [])
+    def count(
+        self, samples: Sequence[Completion], quorum: int, hearing: Hearing
+    ) -> Ballot[float] | ModelFault:
+        return tally(samples, lambda at: self._read(samples[at], hearing), quorum, hearing.begun)
 
     def _read(self, sample: Completion, hearing: Hearing) -> float:
         """Returns the one verdict of a reply, or raises ValueError with the reason that it has none."""
@@ -138,6 +133,23 @@ class VerdictReader:
             return self._value_of(_group(match))
         except ValueError:
             raise ValueError(f"the judge's verdict {_group(match)!r:.40} is not {self._wanted}") from None
+
+
+def tally(
+    samples: Sequence[Completion], read: Callable[[int], Vote], quorum: int, begun: str
+) -> Ballot[Vote] | ModelFault:
+    """Collects the votes. `read` takes a sample's number, and raises ValueError if it has no verdict."""
+    votes, problems = {}, []
+    for at, sample in enumerate(samples):
+        try:
+            votes[at] = read(at)
+        except ValueError as problem:
+            problems.append(f"{problem}; it ends {sample.text[-120:]!r}")
+    share = f"{len(problems)} of {len(samples)} samples had no readable verdict"
+    if len(votes) < quorum:
+        return ModelFault("unreadable_verdict", f"{share + ': ' if len(samples) > 1 else ''}{problems[0]}")
+    warnings = [f"{share}, and did not vote"] if problems else []
+    return Ballot([*votes.values()], [*votes], [begun + samples[at].text for at in votes], warnings)
 
 
 def _conclusion(sample: Completion, begun: str) -> str:

@@ -1,7 +1,7 @@
 """Runs a large call a chunk at a time, so that it never fills the device's queue."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -32,6 +32,16 @@ class Chunks:
 
     each: Sequence[Chunk]
     on_done: Callable[[Chunk], None]
+
+    def keeping_whole(self, groups: Iterable[Sequence[int]]) -> "Chunks":
+        """Moves each group to the chunk of its first item. An item takes its share of the tokens with it."""
+        home = {index: at for at, chunk in enumerate(self.each) for index in chunk.indices}
+        moved: list[list[int]] = [[] for _ in self.each]
+        for group in groups:
+            moved[home[group[0]]] += group
+        shares = [chunk.tokens / max(1, len(chunk.indices)) for chunk in self.each]
+        each = [Chunk(indices, int(sum(shares[home[at]] for at in indices))) for indices in moved if indices]
+        return Chunks(each, self.on_done)
 
     async def encode_ahead(
         self,

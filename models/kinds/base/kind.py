@@ -72,6 +72,9 @@ class Kind(ABC, Generic[Config, Item]):
         self.resources = resources
         self.takes_options = self.OwnOptions.names()
         self.reads_fields += self.OwnFields.names()
+        members = [resources.built.get(name) for name in self.member_names(settings)]
+        self.scores_groups: bool = any(member and member.kind.scores_groups for member in members)
+        """True if a score depends on the other pairs of its group, which must then be scored with it."""
         self.backbones: list[Backbone] = []
         """The backbones acquired from `resources`. Closing releases them."""
         self.heads: list[tuple[Backbone, Head]] = []
@@ -172,7 +175,8 @@ class Kind(ABC, Generic[Config, Item]):
 
     def describe(self) -> dict[str, Any]:
         """Returns what `/models` shows of this model."""
-        return {"kind": self.name, "settings": asdict(cast(Any, self.config)), "notes": []}
+        relative = {"scores_groups": True} if self.scores_groups else {}
+        return {"kind": self.name, "settings": asdict(cast(Any, self.config)), **relative, "notes": []}
 
     def __str__(self) -> str:
         return f"the {self.name} model {self.settings.name}"

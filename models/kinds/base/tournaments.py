@@ -25,7 +25,7 @@ class RankingLimit(Record):
     """The limit of a kind that compares candidates with each other."""
 
     max_candidates: Annotated[int, at_least(2)] = 256
-    """The most responses in one ranking."""
+    """The most responses in one ranking, or in one group that is graded together."""
 
 
 @dataclass(frozen=True)
