@@ -11,6 +11,7 @@ from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
+from rewardserve.models.core.pooling import PoolingInput
 from rewardserve.models.engine.inputs import EngineInfo
 from rewardserve.models.engine.remote_backbone import EngineRequest
 from rewardserve.models.kinds.base.kind import Kind, all_or_raise, run_valid
@@ -79,6 +80,21 @@ class PairRequest(NamedTuple):
         return ids + sum(map(len, texts)) // _CHARACTERS_A_TOKEN
 
 
+class PoolingRequest(NamedTuple):
+    """A request to pool inputs that the front end does not tokenize."""
+
+    model: str
+    inputs: Sequence[PoolingInput]
+
+    @property
+    def prompt_tokens(self) -> int:
+        return 0
+
+    @property
+    def response_tokens(self) -> int:
+        return sum(len(str(each.content)) for each in self.inputs) // _CHARACTERS_A_TOKEN
+
+
 class ModelHost:
     """Runs front ends' requests with the kinds that this process has built, all from one `Resources`."""
 
@@ -92,13 +108,16 @@ class ModelHost:
             models.append(self._hosted(kind, first_head=sum(len(model.heads) for model in models)))
         self.inventory = Inventory(models, [backbone.info for backbone in self._backbones])
 
-    async def handle(self, request: EngineRequest | PairRequest) -> object:
+    async def handle(self, request: EngineRequest | PairRequest | PoolingRequest) -> object:
         with self._resources.in_use():
             return await self._run(request)
 
-    async def _run(self, request: EngineRequest | PairRequest) -> object:
+    async def _run(self, request: EngineRequest | PairRequest | PoolingRequest) -> object:
         if isinstance(request, EngineRequest):
             return await self._backbones[request.backbone].run(request.unpacked(self._heads))
+        if isinstance(request, PoolingRequest):
+            call = Call(Options())
+            return await self.kinds[request.model].pool(request.inputs, call), call.usage, call.timing
         kind, call = self.kinds[request.model], Call(request.options)
         kind.validate_options(request.options)
         return await _act(kind, request.action, request.pairs, call), call.usage, call.timing

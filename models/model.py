@@ -9,9 +9,10 @@ from typing import Any, TypeVar, cast
 
 from typing_extensions import Unpack
 
-from rewardserve.models.core.errors import ItemError, RequestError
+from rewardserve.models.core.errors import ItemError, RequestError, ScoringError
 from rewardserve.models.core.options import COMMON_OPTIONS, CallOptions, OptionSet
 from rewardserve.models.core.pairs import Pair
+from rewardserve.models.core.pooling import Pooled, Pooling, PoolingInput
 from rewardserve.models.core.records import Count
 from rewardserve.models.core.results import Comparison, Ranked, Ranking, RenderedInput, Rendering, Scores
 from rewardserve.models.core.validation import unknown_keys
@@ -178,6 +179,20 @@ class RewardModel:
         ]
         call.tokens = sum(len(each.token_ids) for each in inputs)
         return Rendering(**self._summary(call), inputs=inputs)
+
+    @_keeping_awake
+    async def apool(self, inputs: Sequence[PoolingInput], *, pieces: Chunks | None = None) -> Pooling:
+        """Gives the head's own outputs, with no recipe or transform. The server's drop-in routes use it."""
+
+        async def pool(indices: Sequence[int], call: Call) -> list[Pooled]:
+            try:
+                return await self._kind.pool([inputs[at] for at in indices], call)
+            except ScoringError as error:
+                raise ScoringError({indices[at]: each for at, each in error.items.items()}) from None
+
+        call = self._begin(None, {})
+        outputs = await (pieces.run(pool, call) if pieces else pool(range(len(inputs)), call))
+        return Pooling(**self._summary(call), outputs=outputs)
 
     @_keeping_awake
     async def aprobe(self) -> None:

@@ -10,11 +10,12 @@ from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
+from rewardserve.models.core.pooling import Pooled, PoolingInput
 from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.core.validation import error_context
 from rewardserve.models.engine.backbone import Backbone
 from rewardserve.models.engine.remote_backbone import RemoteBackbone, Send
-from rewardserve.models.hosting import HostedModel, Inventory, PairRequest
+from rewardserve.models.hosting import HostedModel, Inventory, PairRequest, PoolingRequest
 from rewardserve.models.kinds import kind_named
 from rewardserve.models.kinds.base.kind import Kind, Preference, Reward
 from rewardserve.models.runtime.call import Call
@@ -103,6 +104,11 @@ class RemoteKind(Kind[None, Pair]):
 
     async def render_all(self, items: Sequence[Pair], call: Call) -> list[RenderedInput | ItemError]:
         return list(await self._request("render", items, call))
+
+    async def pool(self, inputs: Sequence[PoolingInput], call: Call) -> list[Pooled]:
+        outputs, usage, timing = await self._send(PoolingRequest(self.settings.name, inputs))
+        call.add_costs([(usage, timing)])
+        return list(outputs)
 
     async def probe(self, call: Call) -> None:
         await self._request("probe", [], call)

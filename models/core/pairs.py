@@ -159,7 +159,7 @@ def _steps(value: object, where: str) -> tuple[str, ...]:
 
 
 def _conversation(value: object, where: str) -> tuple[Message, ...]:
-    messages = _messages(value, where)
+    messages = parse_messages(value, where)
     start = last_turn_start(messages)
     if (role := messages[start]["role"]) != "assistant":
         _refuse(f"{where} must end with an assistant message and any tool results, not a {role} message")
@@ -192,10 +192,10 @@ def _turns(value: object, where: str, role: str) -> tuple[Message, ...]:
         return ({"role": role, "content": _string(value, where)},)
     if not isinstance(value, list | tuple):
         _refuse(f"{where} must be a string or a list of messages, not {_describe(value)}")
-    return _messages(value, where)
+    return parse_messages(value, where)
 
 
-def _messages(value: object, where: str) -> tuple[Message, ...]:
+def parse_messages(value: object, where: str) -> tuple[Message, ...]:
     if not (messages := _each(_message, value, where)):
         _refuse(f"{where} is an empty list; it needs at least one message")
     return messages

@@ -20,6 +20,7 @@ from rewardserve.models.core.validation import unknown_keys
 from rewardserve.models.engine.inputs import EngineInput, Head
 from rewardserve.models.kinds.base.backbone_kind import BatchingKind, engine_input, input_details
 from rewardserve.models.kinds.base.kind import Reward, reduce_each
+from rewardserve.models.kinds.base.pooler import Pooler
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded
@@ -63,6 +64,8 @@ class MultiObjective(BatchingKind[MultiObjectiveSettings, ObjectivesItem]):
         self._gated = family if isinstance(family, GatedFamily) else None
         self._quantiles = self._gated.quantiles if self._gated else 1
         self._head = self.load_head(partial(_with_gate, self._gated) if self._gated else family.load_head)
+        if not self._gated:
+            self.pooler = Pooler(family, settings, self.backbone, self._head)
 
     @classmethod
     def check(cls, family: Family, config: MultiObjectiveSettings) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rewardserve.models.checkpoints.families import all_families
 from rewardserve.models.checkpoints.families.base import Family
-from rewardserve.models.checkpoints.families.stepwise import StepwiseFamily
+from rewardserve.models.checkpoints.families.stepwise import StepHeadFamily, StepwiseFamily
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.core.options import Options, OptionSet
@@ -20,6 +20,7 @@ from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.kinds.base.backbone_kind import BackboneKind, input_details, rendered
 from rewardserve.models.kinds.base.kind import Reward, reduce_each, sigmoid
+from rewardserve.models.kinds.base.pooler import Pooler
 from rewardserve.models.kinds.base.shared_steps import Branch, SharedSteps
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
@@ -91,6 +92,10 @@ class Process(BackboneKind[ProcessSettings, ProcessItem]):
         self._step_token_id = self._recipe.step_token_id
         self._head = self.load_head(self._recipe.load_step_head)
         self._shared = SharedSteps(self.backbone, settings.engine)
+        if isinstance(family := self.family, StepHeadFamily):
+            self.pooler = Pooler(
+                family, settings, self.backbone, self._head, only_log_odds=family.outputs == 2
+            )
 
     @classmethod
     def check(cls, family: Family, config: ProcessSettings) -> None:

@@ -19,6 +19,7 @@ from rewardserve.models.core.records import Record
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.kinds.base.backbone_kind import BatchingKind, engine_input, input_details
 from rewardserve.models.kinds.base.kind import Config, Reward, all_or_raise, reduce_each, sigmoid
+from rewardserve.models.kinds.base.pooler import Pooler
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded
@@ -61,6 +62,7 @@ class HeadKind(BatchingKind[Config, ScalarItem]):
         super().__init__(settings, resources)
         family = cast(HeadFamily, self.family)
         self._head = self.load_head(family.load_head)
+        self.pooler = Pooler(family, settings, self.backbone, self._head)
         self._read_position = family.read_position
         self.reads_fields += (*family.reads_fields, "token_ids")
 

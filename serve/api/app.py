@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from rewardserve.serve.api import peers
 from rewardserve.serve.api.middleware.direct_routes import DirectRoutes
 from rewardserve.serve.api.middleware.requests import RequestMiddleware
 from rewardserve.serve.api.openapi import complete_description, describe_key
@@ -14,7 +15,7 @@ from rewardserve.serve.api.routes import docs, openrlhf, playground, runs, scori
 from rewardserve.serve.errors import ServiceError
 from rewardserve.serve.service.service import Service
 
-_SCORING_ROUTERS = (scoring.router, openrlhf.router, slime.router)
+_SCORING_ROUTERS = (scoring.router, openrlhf.router, slime.router, peers.router)
 
 
 def create_app(service: Service) -> FastAPI:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from starlette.requests import Request
 from starlette.responses import Response
 
 from rewardserve.clients.schemas import RequestOptions
 from rewardserve.models.core.results import Result
+from rewardserve.serve.api.headers import declared_length
 from rewardserve.serve.api.json_structure import check_structure
 from rewardserve.serve.config.limits import Limits
 from rewardserve.serve.errors import ServiceError, as_http_error, too_large
@@ -24,6 +25,7 @@ from rewardserve.serve.service.context import SMALL_BODY_BYTES, RequestContext, 
 from rewardserve.serve.service.service import Service
 
 Body = TypeVar("Body", bound=RequestOptions)
+Schema = TypeVar("Schema", bound=BaseModel)
 
 _Scanner = Callable[[str, int], Any]
 
@@ -43,7 +45,18 @@ _encode = json.JSONEncoder(allow_nan=False, ensure_ascii=True, separators=(",", 
 
 
 async def read_body(request: Request, schema: type[Body]) -> Body:
-    """Reads the JSON body, with the query string's options where the body has none."""
+    return await body_of(request, await _read_document(request), schema)
+
+
+async def read_unless_full(request: Request) -> dict[str, Any]:
+    """Reads the body, unless it is large and the queue would refuse it anyway."""
+    if declared_length(request.headers) > SMALL_BODY_BYTES:
+        service_of(request).admission.require_capacity_for_large()
+    return await _read_document(request)
+
+
+async def _read_document(request: Request) -> dict[str, Any]:
+    """Reads the body, which must be a JSON object."""
     content, context, limits = bytearray(), context_of(request), service_of(request).settings
     async for chunk in request.stream():
         content += chunk
@@ -52,7 +65,13 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     content.clear()
     if not isinstance(document, dict):
         raise ServiceError("invalid_request", "the body must be a JSON object")
-    body = await context.offload(lambda: _validated(document, request.query_params, schema))
+    return document
+
+
+async def body_of(request: Request, document: dict[str, Any], schema: type[Body]) -> Body:
+    """Validates a body, with the query string's options where it has none."""
+    context = context_of(request)
+    body = await context.offload(lambda: validate(schema, _with_options(document, request.query_params)))
     if body.run is not None:
         context.idempotency_key = request.headers.get("idempotency-key")
     return body
@@ -66,12 +85,16 @@ def context_of(request: Request) -> RequestContext:
     return cast(RequestContext, request.scope["state"]["context"])
 
 
-def _validated(document: dict[str, Any], query: Mapping[str, str], schema: type[Body]) -> Body:
+def _with_options(document: dict[str, Any], query: Mapping[str, str]) -> dict[str, Any]:
     options = _query_options(query)
     # Null is a value of `on_error`. For any other option it means "not given", and leaves the URL's in force.
     unset = {name for name in options if document.get(name) is None and name != "on_error"}
+    return {**options, **document, **{name: options[name] for name in unset}}
+
+
+def validate(schema: type[Schema], fields: Mapping[str, Any]) -> Schema:
     try:
-        return schema.model_validate({**options, **document, **{name: options[name] for name in unset}})
+        return schema.model_validate(fields)
     except ValidationError as error:
         if (count := error.error_count()) > _MOST_PROBLEMS:
             raise ServiceError("invalid_request", f"{count} fields are unknown or invalid") from None

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rewardserve.clients import schemas
+from rewardserve.models.core.pooling import Chat, PoolingInput
 from rewardserve.models.core.results import Ranking, Scores
 from rewardserve.serve.errors import ServiceError
 
@@ -42,6 +43,16 @@ def as_scored(body: schemas.RerankRequest, ranking: Ranking) -> tuple[list[dict[
     pairs = [{**shared, **_candidate_fields(each), "prompt": body.prompt} for each in body.responses]
     scores, details = [each.score for each in results], [each.details for each in results]
     return pairs, Scores(ranking.model, ranking.fingerprint, ranking.usage, ranking.timing, scores, details)
+
+
+def as_pair(given: PoolingInput) -> dict[str, Any]:
+    """Restates a pooling input as a pair of the same size and prompt, for the queue to go by."""
+    content = given.content
+    if isinstance(content, Chat):
+        return {"messages": content.messages}
+    if isinstance(content, tuple):
+        return {"prompt": content[0], "response": content[1]}
+    return {"text" if isinstance(content, str) else "token_ids": content}
 
 
 def _given(body: BaseModel, names: Iterable[str]) -> dict[str, Any]:

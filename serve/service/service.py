@@ -7,6 +7,7 @@ from typing import Any
 
 from rewardserve.clients.schemas import CompareRequest, RequestOptions, RerankRequest, ScoreRequest
 from rewardserve.models.core.errors import LoadError, RewardError
+from rewardserve.models.core.pooling import Pooling, PoolingInput
 from rewardserve.models.core.results import Comparison, Ranking, Rendering, Result, Scores
 from rewardserve.models.model import RewardModel
 from rewardserve.models.runtime.chunks import AT_ONCE, Chunks
@@ -165,6 +166,16 @@ class Service:
         async with self._admit(model, pairs, context) as chunks:
             result = await model.arender(pairs, pieces=chunks, **bodies.model_options(body))
         context.timing = result.timing
+        return result
+
+    async def pool(
+        self, options: RequestOptions, inputs: Sequence[PoolingInput], context: RequestContext
+    ) -> Pooling:
+        model = self._choose(options, context)
+        pairs = await context.offload(lambda: [*map(bodies.as_pair, inputs)])
+        async with self._admit(model, pairs, context) as chunks:
+            result = await model.apool(inputs, pieces=chunks)
+        self._record(result, [each.details for each in result.outputs], context)
         return result
 
     def check_count(self, items: Sequence[Any]) -> None:

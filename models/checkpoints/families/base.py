@@ -52,6 +52,8 @@ class Family:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
+        self.saved_post_processor: Any = None
+        """The tokenizer's own way of adding special tokens, if `choose_special_tokens` has replaced it."""
         self._adds_special_tokens = True
         self._pad_token: str | None = None
         """The `pad_token` setting, if it differs from the recipe."""
@@ -87,6 +89,7 @@ class Family:
             raise LoadError(f"add_special_tokens cannot be false: they frame the texts of {self.checkpoint}")
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
         if backend is not None and backend.num_special_tokens_to_add(False):
+            self.saved_post_processor = backend.post_processor
             backend.post_processor = TemplateProcessing(single="$A")
 
     @property
@@ -185,6 +188,8 @@ class HeadFamily(Family, ABC):
     """False if the score is read at the very last token, even when that is also the pad token."""
     reads_fields: ClassVar[tuple[str, ...]] = ()
     """The optional pair fields, such as `reference`, that its prompt format needs."""
+    step_marker: ClassVar[str | None] = None
+    """The only token at which the head's outputs mean anything, if there is one."""
 
     @property
     def labels(self) -> Sequence[str]:

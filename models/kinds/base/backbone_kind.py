@@ -14,6 +14,7 @@ from rewardserve.models.config.settings import FORMAT_KEYS, NONE, ModelSettings,
 from rewardserve.models.core.errors import ItemError, LoadError, ModelFault
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
+from rewardserve.models.core.pooling import Pooled, PoolingInput
 from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.engine.architectures import obstacle_to_sharing
 from rewardserve.models.engine.backbone import Backbone, HeadLoader
@@ -22,6 +23,7 @@ from rewardserve.models.engine.inputs import EngineInput, Head, HeadOutput
 from rewardserve.models.kinds.base.given_ids import GivenIds
 from rewardserve.models.kinds.base.kind import Config, Kind, all_or_raise
 from rewardserve.models.kinds.base.nested_inputs import run_nested
+from rewardserve.models.kinds.base.pooler import Pooler
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded, TextEncoder
@@ -69,6 +71,8 @@ class BackboneKind(Kind[Config, Item]):
         self._vocabulary_size: int | None = getattr(self.family.config.get_text_config(), "vocab_size", None)
         self.backbone = resources.acquire(self.family, settings.engine, max_length)
         self.backbones.append(self.backbone)
+        self.pooler: Pooler | None = None
+        """A kind whose head gives the checkpoint's own logits sets this."""
 
     @classmethod
     def setting_names(cls) -> Sequence[str]:
@@ -182,6 +186,9 @@ class BackboneKind(Kind[Config, Item]):
         if self.family.whole_classifier or self.backbone.info.deterministic:
             return False
         return obstacle_to_sharing(self.family.config) is None
+
+    async def pool(self, inputs: Sequence[PoolingInput], call: Call) -> list[Pooled]:
+        return await (self.pooler or super()).pool(inputs, call)
 
     def compact(self, item: Item) -> int:
         return item.encoded.compact()

@@ -10,6 +10,7 @@ from rewardserve.models.config.transforms import sigmoid as sigmoid
 from rewardserve.models.core.errors import ItemError, LoadError, RequestError, ScoringError
 from rewardserve.models.core.options import Options, OptionSet
 from rewardserve.models.core.pairs import Pair, PairFields
+from rewardserve.models.core.pooling import Pooled, PoolingInput
 from rewardserve.models.core.records import Record
 from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.core.validation import unknown_keys
@@ -150,6 +151,10 @@ class Kind(ABC, Generic[Config, Item]):
         """Returns the Bradley-Terry probability that `a` is better. Raises ScoringError if a side fails."""
         first, second = all_or_raise(await self.rank([a, b], call))
         return Preference(sigmoid(first.raw - second.raw), [first.details, second.details])
+
+    async def pool(self, inputs: Sequence[PoolingInput], call: Call) -> list[Pooled]:
+        """Gives the head's own outputs, for other servers' routes. Raises ScoringError if an input fails."""
+        raise RequestError("unsupported", f"{self} has no head that can be read by itself; send it pairs")
 
     async def probe(self, call: Call) -> None:
         """Does a little real work, to show at the start that the model can. Raises RewardError."""
