@@ -35,6 +35,8 @@ class TurnScorer(Scorer):
     """A view of a scorer that adds `turn_scores`. Only a call's own model needs one, and not its members."""
 
     def __init__(self, scorer: Scorer) -> None:
+        if scorer.kind.scores_groups:
+            raise refuse_per_turn(scorer.kind, "it grades a group's responses against each other")
         vars(self).update(vars(scorer))
 
     def preprocess_in_batch(self, pair: Pair, options: Options) -> Batchable[Preprocessed]:

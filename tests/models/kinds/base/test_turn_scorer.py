@@ -53,6 +53,8 @@ def models(tmp_path_factory):
             "no_tokens": ["no"],
         },
         {"name": "pairwise", "path": language, "kind": "pairwise"},
+        {"name": "group", "path": language, "kind": "judge", "verdict": "group"},
+        {"name": "with group", "kind": "ensemble", "members": ["scalar", "group"]},
         {"name": "rule", "kind": "rule", "rule": "regex", "pattern": "yes", "workers": 1},
         {"name": "ensemble", "kind": "ensemble", "members": ["scalar", "short"], "combine": "min"},
         {"name": "hybrid", "kind": "hybrid", "components": ["ensemble", "rule"], "unfinished_penalty": 3},
@@ -144,6 +146,9 @@ def test_what_cannot_give_turn_scores_says_so(models):
             turn_scores(models[name], ("why", "ok"))
     with pytest.raises(RequestError, match="the pairwise model pairwise does not take the option per_turn"):
         models["pairwise"].rerank("why", ["yes", "no"], per_turn=True)
+    for name in ("group", "with group"):
+        with pytest.raises(RequestError, match=f"model {name} does not take the option per_turn"):
+            turn_scores(models[name], ("why", "ok"))
     with pytest.raises(RequestError, match="compare does not take the option per_turn"):
         models["scalar"].compare("why", "yes", "no", per_turn=True)
 
