@@ -188,7 +188,9 @@ class BackboneKind(Kind[Config, Item]):
         return obstacle_to_sharing(self.family.config) is None
 
     async def pool(self, inputs: Sequence[PoolingInput], call: Call) -> list[Pooled]:
-        return await (self.pooler or super()).pool(inputs, call)
+        if self.pooler is None:
+            return await super().pool(inputs, call)
+        return await self.pooler.pool(inputs, call)
 
     def compact(self, item: Item) -> int:
         return item.encoded.compact()
