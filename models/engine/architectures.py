@@ -51,9 +51,17 @@ def obstacle_to_sharing(config: Any) -> str | None:
     text = config.get_text_config()
     if looks_both_ways(text):
         return "its attention looks both ways"
-    if unknown := _rope_types(text) - _FIXED_ROPE:
-        return f"{min(unknown)} positions depend on an input's whole length"
+    # Dynamic positions change only past the model's limit, and no longer input is accepted.
+    handled = _FIXED_ROPE | {"dynamic"} | ({"longrope"} if longrope_threshold(config) else set())
+    if unknown := _rope_types(text) - handled:
+        return f"{min(unknown)} positions may depend on an input's whole length"
     return None
+
+
+def longrope_threshold(config: Any) -> int | None:
+    """Returns the length past which an input gets other positions throughout, if the model has longrope."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    return int(rope["original_max_position_embeddings"]) if rope.get("rope_type") == "longrope" else None
 
 
 def looks_both_ways(text_config: Any) -> bool:

@@ -1,9 +1,10 @@
-"""Chooses a model's backend: `fused` or `packed` where a prefix tree is known to be right, else `padded`."""
+"""Chooses a model's backend: a prefix tree where one is known to be right, else `forked`, else `padded`."""
 
 import gc
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,25 +12,38 @@ from transformers import PretrainedConfig
 
 from rewardserve.models.config.engine import EngineSettings
 from rewardserve.models.engine import hardware
-from rewardserve.models.engine.architectures import TreeBackend, obstacle_to_sharing, tree_backend_of
+from rewardserve.models.engine.architectures import (
+    TreeBackend,
+    longrope_threshold,
+    obstacle_to_sharing,
+    tree_backend_of,
+)
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.kernels import choose_kernels
 from rewardserve.models.engine.kernels.portable import Kernels
 from rewardserve.models.engine.prefix.cache import PrefixCache
+from rewardserve.models.engine.prefix.stems import Snapshots, with_stems
 from rewardserve.models.engine.runners.adapted import AdaptedRunner
 from rewardserve.models.engine.runners.attention import CacheLayout, HeadShape, TreeAttention
 from rewardserve.models.engine.runners.experts import unquantized_experts_note
+from rewardserve.models.engine.runners.forked import ForkedRunner
 from rewardserve.models.engine.runners.fused import FusedDecoder
 from rewardserve.models.engine.runners.graphs import GraphedDecoder
 from rewardserve.models.engine.runners.hf_decoder import HuggingFaceDecoder, text_model_of
+from rewardserve.models.engine.runners.long_rope import LongRope
 from rewardserve.models.engine.runners.padded import PaddedRunner
+from rewardserve.models.engine.runners.resumable import ResumableModel
 from rewardserve.models.engine.runners.tree import TreeDecoder, TreeRunner
-from rewardserve.models.engine.selfcheck import SelfCheck
+from rewardserve.models.engine.selfcheck import Prepare, SelfCheck
 from rewardserve.models.engine.weights.adapters import Adapters
 from rewardserve.models.engine.weights.loading import ModelLoader, load_weights
 from rewardserve.models.engine.weights.projections import Projector
 
 logger = logging.getLogger(__name__)
+
+_TREE_TOLERANCE, _FORK_TOLERANCE = 0.1, 0.01  # in 16 bits; a fork rounds as transformers does
+_TOKENS_WORTH_A_PASS = {"cpu": 64, "cuda": 1024}  # about what one more forward pass costs
+_MOST_STATE_BYTES = {"cpu": 2 * 2**30, "cuda": 16 * 2**30}
 
 
 @dataclass(frozen=True)
@@ -41,8 +55,7 @@ class Backend:
     budget: int
     output_device: torch.device
     kernels: dict[str, str] = field(default_factory=dict)
-    prepare: Callable[[Sequence[EngineInput]], Sequence[EngineInput]] = list
-    """Marks a call's inputs with what the runner has to know of them whole. Any thread may call it."""
+    prepare: Prepare = list
 
 
 def open_backend(
@@ -59,24 +72,38 @@ def open_backend(
         notes.append(note)
     obstacle = "it is not a causal decoder" if whole_classifier else obstacle_to_sharing(config)
     if not obstacle and (name := tree_backend_of(config)):
-        if backend := _checked_tree_backend(name, model, settings, max_length, notes):
+        build = partial(_tree_backend, name, model, settings, notes)
+        check = partial(SelfCheck, model, settings, max_length, _TREE_TOLERANCE)
+        if backend := _checked("The prefix tree", build, check, notes):
             return backend
-        del model  # The tree has taken it apart, and two might not fit.
+        del model, build, check  # The tree has taken it apart, and two might not fit.
         gc.collect()
         model = load_weights(loader, config, settings)
-    else:
-        obstacle = (
-            obstacle or f"the {config.model_type} family has not been shown to run right on a prefix tree"
-        )
-        notes.append(f"Inputs run in padded batches and share no prefix, as {obstacle}.")
-    budget, device = hardware.batch_tokens(settings, config), hardware.devices_of(settings)[-1]
+
+    padded = _padded_runner(model, settings, whole_classifier, notes)
     adapters = Adapters(model)
     adapters.hook_into(model)
+    if not obstacle and settings.deterministic:
+        obstacle = "a forked state would make a score's last bits depend on other inputs"
+    if not obstacle:
+        build = partial(_forked_backend, padded, adapters, settings)
+        check = partial(SelfCheck, model, settings, max_length, _FORK_TOLERANCE)
+        if backend := _checked("Forking the model's state", build, check, notes):
+            return backend
+        obstacle = "no faster backend passed its check"
+    notes.append(f"Inputs run in padded batches and share no prefix, as {obstacle}.")
+    return Backend("padded", AdaptedRunner(padded, adapters), padded.budget, padded.output_device)
+
+
+def _padded_runner(
+    model: Any, settings: EngineSettings, whole_classifier: bool, notes: list[str]
+) -> PaddedRunner:
+    budget, device = hardware.batch_tokens(settings, model.config), hardware.devices_of(settings)[-1]
     runner = PaddedRunner(model, whole_classifier, budget, device)
-    if not _pads_safely(runner):
-        notes.append("Inputs run one at a time, as padding could change this model's scores.")
-        runner = replace(runner, may_pad=False)
-    return Backend("padded", AdaptedRunner(runner, adapters), budget, device)
+    if _pads_safely(runner):
+        return runner
+    notes.append("Inputs run one at a time, as padding could change this model's scores.")
+    return replace(runner, may_pad=False)
 
 
 def _pads_safely(runner: PaddedRunner) -> bool:
@@ -87,22 +114,41 @@ def _pads_safely(runner: PaddedRunner) -> bool:
         return False
 
 
-def _checked_tree_backend(
-    name: TreeBackend, model: Any, settings: EngineSettings, max_length: int, notes: list[str]
+def _checked(
+    subject: str, build: Callable[[], Backend], new_check: Callable[[], SelfCheck], notes: list[str]
 ) -> Backend | None:
-    check = SelfCheck(model, settings, max_length)
+    """Builds a backend, and returns it if it agrees with the model as it was before."""
     try:
-        backend = _tree_backend(name, model, settings, notes)
-        error = check.error_of(backend.runner)
+        check = new_check()
+        backend = build()
+        error = check.error_of(backend.runner, backend.prepare)
         if error <= check.tolerance:
             return backend
-        problem = f"it differs from plain transformers by {error:.2g}, where {check.tolerance} is allowed"
+        problem = f"it differs from plain transformers by {error:.2g}, where {check.tolerance:.2g} is allowed"
     except Exception as failure:
-        logger.debug("the prefix tree failed its start-up check", exc_info=True)
+        logger.debug("a backend failed its start-up check", exc_info=True)
         problem = f"it raised {type(failure).__name__}: {failure}"
-    notes.append(f"The prefix tree failed its start-up check, so inputs run in padded batches: {problem}.")
+    notes.append(f"{subject} failed its start-up check, and is not used: {problem}.")
     logger.warning(notes[-1])
     return None
+
+
+def _forked_backend(padded: PaddedRunner, adapters: Adapters, settings: EngineSettings) -> Backend:
+    device = padded.output_device
+    spare = min(_MOST_STATE_BYTES[device.type], *map(hardware.spare_bytes, hardware.devices_of(settings)))
+    cache_bytes = spare if settings.prefix_cache_mb is None else settings.prefix_cache_mb * 2**20
+    runner = ForkedRunner(ResumableModel(padded.model), padded, Snapshots(cache_bytes), spare // 2)
+    mark = _length_marker(padded.model, adapters)
+
+    def prepare(sequences: Sequence[EngineInput]) -> Sequence[EngineInput]:
+        return with_stems(mark(sequences), _TOKENS_WORTH_A_PASS[device.type])
+
+    return Backend("forked", AdaptedRunner(runner, adapters), padded.budget, device, prepare=prepare)
+
+
+def _length_marker(model: Any, adapters: Adapters) -> Prepare:
+    threshold = longrope_threshold(model.config)
+    return LongRope(model, adapters, threshold).mark if threshold else list
 
 
 @torch.inference_mode()
@@ -130,7 +176,8 @@ def _tree_backend(name: TreeBackend, model: Any, settings: EngineSettings, notes
         decoder = GraphedDecoder(decoder, device, adapters)
         described["small passes"] = "CUDA graphs"
     runner = AdaptedRunner(TreeRunner(decoder, PrefixCache(slots), budget, projector.round_rows), adapters)
-    return Backend(name, runner, budget, text_model.norm.weight.device, described)
+    output_device = text_model.norm.weight.device
+    return Backend(name, runner, budget, output_device, described, _length_marker(model, adapters))
 
 
 def _kernels_for(

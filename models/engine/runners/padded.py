@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from transformers import PreTrainedModel
 
+from rewardserve.models.engine.architectures import longrope_threshold
 from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import EngineInput, Ints
 from rewardserve.models.engine.kernels.portable import SHAPE_FREE_ATTENTION
@@ -20,7 +22,8 @@ _SMALL_BATCH_TOKENS = {"cpu": 64, "cuda": 4096}  # below this, another call cost
 _PASSES_PER_BATCH = 4  # a CPU batch fills several forward passes, to have something to sort by length
 
 
-def _identity(sequence: EngineInput) -> Hashable:
+def identity_of(sequence: EngineInput) -> Hashable:
+    """Returns a value that is equal for inputs whose states are equal."""
     return sequence.key, tuple(sequence.token_type_ids or ()), id(sequence.model_kwargs)
 
 
@@ -30,12 +33,12 @@ class _LengthBudget:
         self._seen: set[Hashable] = set()
 
     def admit(self, sequence: EngineInput) -> bool:
-        if _identity(sequence) in self._seen:
+        if identity_of(sequence) in self._seen:
             return True
         if self._seen and len(sequence) > self._remaining:
             return False
         self._remaining -= len(sequence)
-        self._seen.add(_identity(sequence))
+        self._seen.add(identity_of(sequence))
         return True
 
 
@@ -68,9 +71,15 @@ class PaddedRunner:
     @sdpa_kernel(SHAPE_FREE_ATTENTION)
     @torch.inference_mode()
     def start(self, sequences: Sequence[EngineInput]) -> StartedBatch:
+        wanted, computed = self.read(sequences)
+        states = torch.cat(wanted)
+        return apply_heads(sequences, states, np.arange(len(states), dtype=np.int32), computed)
+
+    def read(self, sequences: Sequence[EngineInput]) -> tuple[list[Tensor], list[int]]:
+        """Returns each sequence's wanted states, and the tokens that were computed for it."""
         copies: dict[Hashable, list[int]] = {}
         for index, sequence in enumerate(sequences):
-            copies.setdefault(_identity(sequence), []).append(index)
+            copies.setdefault(identity_of(sequence), []).append(index)
         groups = sorted(copies.values(), key=lambda group: -len(sequences[group[0]]))
 
         wanted: dict[int, Tensor] = {}
@@ -82,30 +91,27 @@ class PaddedRunner:
             for row, group in zip(states, together, strict=True):
                 computed[group[0]] = len(sequences[group[0]])
                 wanted.update({index: row[upload(sequences[index].positions, row.device)] for index in group})
-        wanted_states = torch.cat([wanted[index] for index in range(len(sequences))])
-        return apply_heads(sequences, wanted_states, np.arange(len(wanted_states), dtype=np.int32), computed)
+        return [wanted[index] for index in range(len(sequences))], computed
 
-    def _pass_size(self, longest_first: Sequence[EngineInput]) -> int:
-        longest = len(longest_first[0])
-        if longest_first[0].model_kwargs or self._runs_alone(longest):
-            return 1
+    def rows_in_pass(self, longest_first: Sequence[int]) -> int:
+        """Counts how many of these lengths to pad to the first of them."""
         real = 0
-        for count, sequence in enumerate(longest_first):
-            real += len(sequence)
-            padded = longest * (count + 1)
+        for count, length in enumerate(longest_first):
+            real += length
+            padded = longest_first[0] * (count + 1)
             wasteful = padded > max(real / (1 - _MOST_PADDING), _SMALL_BATCH_TOKENS[self.output_device.type])
-            if count and (padded > self.budget or wasteful or sequence.model_kwargs):
+            if count and (padded > self.budget or wasteful):
                 return count
         return len(longest_first)
 
+    def _pass_size(self, longest_first: Sequence[EngineInput]) -> int:
+        if longest_first[0].model_kwargs or self._runs_alone(len(longest_first[0])):
+            return 1
+        return self.rows_in_pass([*map(len, takewhile(lambda each: not each.model_kwargs, longest_first))])
+
     def _runs_alone(self, length: int) -> bool:
-        config = self.model.config.get_text_config()
-        if not self.may_pad:
-            return True
         # With longrope the longest sequence of a forward pass decides the frequencies for all of them.
-        rope = getattr(config, "rope_parameters", None) or {}
-        original = rope.get("original_max_position_embeddings", 0)
-        return rope.get("rope_type") == "longrope" and length > original
+        return not self.may_pad or length > (longrope_threshold(self.model.config) or length)
 
     def _states(self, sequences: Sequence[EngineInput], filler: int | None = None) -> Tensor:
         """Returns [sequences, positions, width]. A whole classifier's one position holds its logits."""

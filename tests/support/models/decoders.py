@@ -93,6 +93,47 @@ VARIANTS = {
     "smollm3": ("smollm3", "packed", _QWEN_WINDOW | {"no_rope_layers": [1, 0, 1]}),
 }
 
+_DELTA = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+}
+_DELTA_EXPERTS = _DELTA | _EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 64}
+_QWEN_TOWER = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 192}
+_MAMBA2 = {"num_heads": 12, "n_groups": 2, "state_size": 8, "chunk_size": 16}
+
+# name: (model type, config), of models that should take the forked backend
+FORKING = {
+    "qwen3.5": ("qwen3_5_text", _DELTA),
+    "qwen3.5-moe": ("qwen3_5_moe_text", _DELTA_EXPERTS),
+    "qwen3.5-moe-multimodal": (
+        "qwen3_5_moe",
+        multimodal("qwen3_5_moe_text", _DELTA_EXPERTS, vision_config=_QWEN_TOWER),
+    ),
+    "qwen3-next": ("qwen3_next", _DELTA_EXPERTS),
+    "mamba2": ("mamba2", _MAMBA2),
+    "bamba": (
+        "bamba",
+        {"attn_layer_indices": [1], "mamba_n_heads": 12, "mamba_d_state": 8, "mamba_chunk_size": 16},
+    ),
+    "rwkv": ("rwkv", {}),
+    "lfm2": ("lfm2", {"layer_types": ["conv", "full_attention", "conv"]}),
+    "gpt2": ("gpt2", {}),
+    "bloom": ("bloom", {}),
+    "stablelm": ("stablelm", {}),
+    "window-in-mask": ("smollm3", _WINDOWED | {"use_sliding_window": False}),
+    "window-unused": ("stablelm", {"sliding_window": 100}),
+    "phimoe": ("phimoe", {"sliding_window": WINDOW, "num_local_experts": 4}),
+}
+
+
+def long_rope(threshold, **more):
+    factors = {"short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
+    rope = _rope(rope_type="longrope", original_max_position_embeddings=threshold, **factors, **more)
+    return rope | {"original_max_position_embeddings": threshold}
+
 
 def tiny_config(model_type, **overrides):
     sizes = {
@@ -126,7 +167,7 @@ def tiny_decoder(model_type, **overrides):
 
 
 def variant(name):
-    model_type, _, overrides = VARIANTS[name]
+    model_type, *_, overrides = (VARIANTS | FORKING)[name]
     return tiny_decoder(model_type, **overrides)
 
 
@@ -151,8 +192,17 @@ def plain_states(model, sequences):
     rows = []
     for one in sequences:
         ids = torch.tensor(one.token_ids, dtype=torch.long, device=model.device)
-        rows.append(model(ids[None]).last_hidden_state[0].float().cpu().numpy()[one.positions])
+        rows.append(
+            model(ids[None], use_cache=False).last_hidden_state[0].float().cpu().numpy()[one.positions]
+        )
     return np.concatenate(rows)
+
+
+def assert_matches_plain(backbone, model, sequences):
+    result = run_on(backbone, sequences)
+    expected = plain_states(model, sequences)
+    np.testing.assert_allclose(np.concatenate(result.outputs), expected, atol=1e-4, rtol=0)
+    return result
 
 
 def with_random_adapter(model, seed):

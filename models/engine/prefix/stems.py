@@ -1,0 +1,136 @@
+"""Decides where a model's state is worth forking, and keeps the snapshots that are taken there.
+
+A recurrent state cannot be cut back to an earlier token, as keys and values can. So the *stems*, the
+prefixes that inputs will continue from, have to be chosen before any of a call is run.
+"""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from rewardserve.models.engine.inputs import EngineInput
+from rewardserve.models.engine.prefix.index import BYTES_PER_TOKEN, common_tokens
+
+_SHORTEST_RUN = 8  # tokens between one fork and the next
+_MOST_RECENT = 512  # every lookup goes through them all
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """A model's state after the tokens in `key`."""
+
+    key: bytes
+    state: Any
+    nbytes: int
+
+    @property
+    def length(self) -> int:
+        return len(self.key) // BYTES_PER_TOKEN
+
+
+@dataclass(eq=False)
+class Stem:
+    """A prefix that inputs continue from. It keeps its snapshot alive for as long as any of them waits."""
+
+    length: int
+    snapshot: Snapshot | None = None
+
+
+class StemmedInput(EngineInput):
+    """An input with its stems, shortest first."""
+
+    def __init__(self, sequence: EngineInput) -> None:
+        vars(self).update(vars(sequence))
+        self.stems: list[Stem] = []
+
+
+def stems_of(sequence: EngineInput) -> list[Stem]:
+    return sequence.stems if isinstance(sequence, StemmedInput) else []
+
+
+def can_fork(sequence: EngineInput) -> bool:
+    return sequence.model_kwargs is None and sequence.token_type_ids is None
+
+
+def first_read(sequence: EngineInput) -> int:
+    """Returns the longest prefix that an input can skip, as a snapshot has no final states."""
+    return int(sequence.positions.min())
+
+
+def with_stems(sequences: Sequence[EngineInput], least_saving: int) -> list[StemmedInput]:
+    """Gives a call's inputs a stem wherever a further forward pass would save `least_saving` tokens."""
+    stemmed = [StemmedInput(sequence) for sequence in sequences]
+    in_order = sorted(filter(can_fork, stemmed), key=lambda sequence: sequence.key)
+    groups = [(each, 0) for each in _split_at(in_order, 0)]
+    while groups:
+        group, start = groups.pop()
+        common = common_tokens(group[0].key, group[-1].key)
+        for length, users in _candidates(group, common):
+            if length - start >= _SHORTEST_RUN and (length - start) * users >= least_saving:
+                stem, start = Stem(length), length
+                for sequence in group:
+                    sequence.stems.append(stem)
+        if group[0].key != group[-1].key:
+            groups += [(each, start) for each in _split_at(group, common)]
+    return stemmed
+
+
+def _candidates(group: Sequence[StemmedInput], common: int) -> list[tuple[int, int]]:
+    """Lists the lengths at which a group could fork, each with the number of inputs that would gain."""
+    first, distinct = group[0], {sequence.key: first_read(sequence) for sequence in group}
+    # A later call is expected to bring the same prompt, or to continue an input that has none.
+    prompt = first.reusable if first.reusable == len(first) else min(first.reusable, first_read(first))
+    for_later = [(prompt, 1)] if prompt <= common else []
+    if len(distinct) == 1:
+        return for_later
+    # The input that is read earliest computes the stem, so its reads may lie within it.
+    shared = min(common, sorted(distinct.values())[1])
+    return [*(each for each in for_later if prompt <= shared), (shared, len(distinct) - 1)]
+
+
+def _split_at(in_order: Sequence[StemmedInput], position: int) -> list[list[StemmedInput]]:
+    token = slice(position * BYTES_PER_TOKEN, (position + 1) * BYTES_PER_TOKEN)
+    return [list(group) for _, group in itertools.groupby(in_order, lambda sequence: sequence.key[token])]
+
+
+class Snapshots:
+    """Finds every snapshot that a stem still holds, and itself holds the latest, up to a size in bytes."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._alive: WeakValueDictionary[bytes, Snapshot] = WeakValueDictionary()
+        self._recent: OrderedDict[bytes, Snapshot] = OrderedDict()
+        self._recent_bytes = 0
+
+    def get(self, key: bytes) -> Snapshot | None:
+        return self._alive.get(key)
+
+    def longest(self, key: bytes, most_tokens: int) -> Snapshot | None:
+        """Returns the snapshot of the longest known prefix of `key` that has at most so many tokens."""
+        usable = key[: most_tokens * BYTES_PER_TOKEN]
+        matches = [each for each in self._alive.values() if usable.startswith(each.key)]
+        return max(matches, key=lambda each: each.length, default=None)
+
+    def add(self, snapshot: Snapshot) -> Snapshot:
+        """Makes a snapshot known for as long as the caller holds it. Returns an equal one if there is one."""
+        return self._alive.setdefault(snapshot.key, snapshot)
+
+    def keep(self, snapshot: Snapshot) -> None:
+        """Holds a snapshot as the most recently used, and lets the least recently used go."""
+        if snapshot.nbytes > self._capacity:
+            return
+        if self._recent.pop(snapshot.key, None) is None:
+            self._recent_bytes += snapshot.nbytes
+        self._recent[snapshot.key] = snapshot
+        while self._recent_bytes > self._capacity or len(self._recent) > _MOST_RECENT:
+            self._recent_bytes -= self._recent.popitem(last=False)[1].nbytes
+
+    def clear(self) -> None:
+        for snapshot in self._alive.values():
+            snapshot.state = None  # A stem may go on holding it.
+        self._alive.clear()
+        self._recent.clear()
+        self._recent_bytes = 0
