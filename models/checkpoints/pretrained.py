@@ -16,10 +16,11 @@ from rewardserve.models.checkpoints.hub import first_line
 from rewardserve.models.checkpoints.tensors import name_some
 from rewardserve.models.core.errors import LoadError
 
-# Saved by some trainers, and never part of a score: an unused output layer or pooler, and old buffers.
+# Saved by some trainers, and never part of a score: an unused output layer or pooler, old buffers, and the
+# layers with which Qwen's hybrids predict several tokens at once.
 _LEFTOVERS = re.compile(
     r"(^|\.)(lm_head\.(weight|bias)|pooler\.dense\.(weight|bias)|position_ids|inv_freq"
-    r"|(attn|attention)\.(masked_)?bias)$"
+    r"|(attn|attention)\.(masked_)?bias)$|^mtp\."
 )
 
 

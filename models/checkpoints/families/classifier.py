@@ -1,4 +1,4 @@
-"""transformers' own sequence classifiers."""
+"""transformers' own sequence classifiers, and their head on decoders for which it has no such class."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,7 @@ from rewardserve.models.checkpoints.lora import LoraCheckpoint
 from rewardserve.models.checkpoints.pretrained import build_skeleton, unknown_tensors
 from rewardserve.models.checkpoints.tensors import name_some
 from rewardserve.models.core.errors import LoadError
+from rewardserve.models.engine.architectures import looks_both_ways
 from rewardserve.models.engine.inputs import Head, raw_states
 from rewardserve.models.text import TextEncoder, make_encoder
 from rewardserve.models.text.formats.base import PromptFormat
@@ -53,7 +54,8 @@ class Classifier(HeadFamily):
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
-        return not (cls(checkpoint).tensor_fault() or _foreign_class(checkpoint))
+        family = cls(checkpoint)
+        return not (family.tensor_fault() or family.foreign_class())
 
     def check(self) -> None:
         if fault := self.tensor_fault():
@@ -67,7 +69,7 @@ class Classifier(HeadFamily):
 
     def tensor_fault(self) -> str | None:
         stored = self.checkpoint.tensors
-        if self._saved_config.model_type not in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES:
+        if not (self._has_stock_class or self._is_causal_decoder):
             return f"{self.checkpoint} is a {self._saved_config.model_type} model with no known reward head"
         missing = [name for name in self.head_tensors if name not in stored]
         unknown = unknown_tensors(self.checkpoint, self._skeleton, self.head_tensors)
@@ -77,6 +79,17 @@ class Classifier(HeadFamily):
         if unknown:
             faults.append(f"has tensors that were not understood: {name_some(unknown)}")
         return f"{self.checkpoint} {'; and it '.join(faults)}" if faults else None
+
+    def foreign_class(self) -> str | None:
+        """Names the class that saved the checkpoint, if it may read the head at another token."""
+        stock_name = None
+        if not self._has_stock_class:
+            stock_name = type(self._skeleton).__name__.removesuffix("Model").removesuffix("Text")
+        for name in self.checkpoint.raw_config.get("architectures") or ():
+            as_stock = name in (f"{stock_name}{part}ForSequenceClassification" for part in ("", "Text"))
+            if name.endswith("ForTokenClassification") or not (as_stock or hasattr(transformers, name)):
+                return str(name)
+        return None
 
     @cached_property
     def config(self) -> PreTrainedConfig:
@@ -97,13 +110,7 @@ class Classifier(HeadFamily):
 
     @cached_property
     def whole_classifier(self) -> bool:
-        text = self._saved_config.get_text_config()
-        causal = (
-            text.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-            and getattr(text, "is_causal", True)
-            and not getattr(text, "use_bidirectional_attention", False)
-        )
-        return not (causal and self.head_tensors == [_DECODER_HEAD])
+        return not (self._is_causal_decoder and self.head_tensors == [_DECODER_HEAD])
 
     @property
     def trained_with_special_tokens(self) -> bool:
@@ -221,12 +228,26 @@ class Classifier(HeadFamily):
     def _saved_config(self) -> PreTrainedConfig:
         return self.checkpoint.load_config()
 
+    @property
+    def _has_stock_class(self) -> bool:
+        return self._saved_config.model_type in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+
+    @property
+    def _is_causal_decoder(self) -> bool:
+        text = self._saved_config.get_text_config()
+        generates = text.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        return generates and not (self._saved_config.is_encoder_decoder or looks_both_ways(text))
+
     @cached_property
     def _skeleton(self) -> PreTrainedModel:
-        return build_skeleton(AutoModelForSequenceClassification, self._saved_config, self.checkpoint)
+        model_class = AutoModelForSequenceClassification if self._has_stock_class else AutoModel
+        return build_skeleton(model_class, self._saved_config, self.checkpoint)
 
     @cached_property
     def _head_shapes(self) -> dict[str, torch.Size]:
+        if not self._has_stock_class:
+            width = self._saved_config.get_text_config().hidden_size
+            return {_DECODER_HEAD: torch.Size([self._saved_config.num_labels, width])}
         backbone = {id(weight) for weight in self._skeleton.base_model.parameters()}
         weights = self._skeleton.named_parameters()
         return {name: weight.shape for name, weight in weights if id(weight) not in backbone}
@@ -242,14 +263,8 @@ class NamedClassifier(Classifier):
 
 def explain_refusal(checkpoint: Checkpoint) -> str:
     """Says why a checkpoint that no family recognises is not an ordinary classifier either."""
-    return Classifier(checkpoint).tensor_fault() or (
-        f"{checkpoint} has a sequence classifier's tensors but was saved by {_foreign_class(checkpoint)}, "
+    family = Classifier(checkpoint)
+    return family.tensor_fault() or (
+        f"{checkpoint} has a sequence classifier's tensors but was saved by {family.foreign_class()}, "
         "which may read them differently; to read it as transformers would, set layout to classifier"
     )
-
-
-def _foreign_class(checkpoint: Checkpoint) -> str | None:
-    for name in checkpoint.raw_config.get("architectures") or ():
-        if name.endswith("ForTokenClassification") or not hasattr(transformers, name):
-            return str(name)
-    return None
