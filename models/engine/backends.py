@@ -135,15 +135,22 @@ def _checked(
 
 def _forked_backend(padded: PaddedRunner, adapters: Adapters, settings: EngineSettings) -> Backend:
     device = padded.output_device
-    spare = min(_MOST_STATE_BYTES[device.type], *map(hardware.spare_bytes, hardware.devices_of(settings)))
-    cache_bytes = spare if settings.prefix_cache_mb is None else settings.prefix_cache_mb * 2**20
-    runner = ForkedRunner(ResumableModel(padded.model), padded, Snapshots(cache_bytes), spare // 2)
+    cache_bytes, copy_bytes = _state_bytes(settings)
+    runner = ForkedRunner(ResumableModel(padded.model), padded, Snapshots(cache_bytes), copy_bytes)
     mark = _length_marker(padded.model, adapters)
 
     def prepare(sequences: Sequence[EngineInput]) -> Sequence[EngineInput]:
         return with_stems(mark(sequences), _TOKENS_WORTH_A_PASS[device.type])
 
     return Backend("forked", AdaptedRunner(runner, adapters), padded.budget, device, prepare=prepare)
+
+
+def _state_bytes(settings: EngineSettings) -> tuple[int, int]:
+    """Returns the memory for recent prompts' states, and for the copies of one state in a forward pass."""
+    devices = hardware.devices_of(settings)
+    spare = min(_MOST_STATE_BYTES[devices[0].type], *map(hardware.spare_bytes, devices))
+    cache = spare if settings.prefix_cache_mb is None else settings.prefix_cache_mb * 2**20
+    return (cache // 2, cache // 2) if settings.gpu_memory_mb else (cache, spare // 2)
 
 
 def _length_marker(model: Any, adapters: Adapters) -> Prepare:
