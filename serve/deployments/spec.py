@@ -142,12 +142,12 @@ class DeploymentSpec:
         """Builds the named models for an engine, and returns once each has given a real score."""
         from rewardserve.models.loading import build_all
         from rewardserve.models.runtime.resources import Resources
+        from rewardserve.serve.service.health import first_probe
 
         models, resources = self._models(), Resources()
         built = await asyncio.to_thread(build_all, [models[name] for name in names], resources)
         for name in names:
-            with error_context(f"{name} cannot score even a two-word pair"):
-                await built[name].aprobe()
+            await first_probe(built[name])  # The front ends wait for an endpoint that is not up yet.
         return [resources.built[name].kind for name in names]
 
     def _models(self) -> dict[str, ModelSettings]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from rewardserve.clients.schemas import CompareRequest, RequestOptions, RerankRequest, ScoreRequest
-from rewardserve.models.core.errors import LoadError, RewardError
 from rewardserve.models.core.pooling import Pooling, PoolingInput
 from rewardserve.models.core.results import Comparison, Ranking, Rendering, Result, Scores
 from rewardserve.models.model import RewardModel
@@ -22,7 +21,7 @@ from rewardserve.serve.rpc import InProcess, Shared
 from rewardserve.serve.service import bodies, token_estimate
 from rewardserve.serve.service.admission import Admission
 from rewardserve.serve.service.context import RequestContext
-from rewardserve.serve.service.health import require_healthy
+from rewardserve.serve.service.health import Readiness, require_healthy
 from rewardserve.serve.service.policy import load_policy
 from rewardserve.serve.service.rollouts import Trainer, log_what_trainers_miss
 from rewardserve.serve.telemetry.aggregator import MetricsAggregator
@@ -66,6 +65,7 @@ class Service:
             runs = InProcess(self._own_runs)
         self.monitor = Monitor(self.settings, self.models, runs, lambda: self.queued_tokens > 0)
         self.policy = load_policy(self.settings)
+        self.readiness = Readiness()
         self.ready = False
 
     @property
@@ -89,12 +89,9 @@ class Service:
         }
 
     async def start(self) -> None:
-        """Becomes ready once every model has given a real score."""
+        """Becomes ready once every model has given a real score, or is waiting for its endpoint."""
         for model in self.models.values():
-            try:
-                await model.aprobe()
-            except RewardError as error:
-                raise LoadError(f"{model.name} cannot score even a two-word pair: {error}") from error
+            await self.readiness.probe(model)
             self.metrics.watch(model, replicas=1 / self._shape.processes)
         self.ready = True
 
@@ -109,7 +106,7 @@ class Service:
             pool.require_healthy()
 
     def require_ready(self) -> None:
-        if not self.ready:
+        if not self.ready or all(map(self.readiness.reason, self.models.values())):
             raise ServiceError("not_ready", "the models are not ready to score")
         self.require_process_healthy()
         for pool in self._probed_engines:
@@ -219,6 +216,7 @@ class Service:
             raise ServiceError("unknown_model", f"no model is named {name!r:.100}; this server has: {served}")
         model, expected = self.models[name], body.expect_fingerprint
         context.model = model.name
+        self.readiness.require(model)
         if expected not in (None, model.fingerprint, model.fingerprint + suffix):
             message = f"{name} has fingerprint {model.fingerprint}{suffix}, not {expected!r:.100}"
             raise ServiceError("fingerprint_mismatch", message)

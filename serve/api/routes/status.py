@@ -15,7 +15,7 @@ router = APIRouter(tags=["status"])
 async def models(request: Request) -> Response:
     """Lists the models, with their fingerprints, limits and how they are run."""
     service = service_of(request)
-    descriptions = [model.describe() for model in service.models.values()]
+    descriptions = [model.describe() | service.readiness.describe(model) for model in service.models.values()]
     capacity = {"limits": service.published_limits(), "replicas": service.reporter.replicas}
     return json_response({"default": service.default, "models": descriptions, **capacity})
 
@@ -29,9 +29,11 @@ async def health(request: Request) -> Response:
 
 @router.get("/ready")
 async def ready(request: Request) -> Response:
-    """Succeeds once every model has given a real score."""
-    service_of(request).require_ready()
-    return json_response({"status": "ready"})
+    """Succeeds once the models have given a real score. It counts any that still wait for an endpoint."""
+    service = service_of(request)
+    service.require_ready()
+    unready = sum(service.readiness.reason(model) is not None for model in service.models.values())
+    return json_response({"status": "ready", **({"unready_models": unready} if unready else {})})
 
 
 @router.get("/metrics", response_class=Response)
