@@ -55,6 +55,7 @@ class LocalBackbone:
         )
         self.check_adapter = backend.runner.adapters.check
         """Raises LoadError for an adapter that was made for another model."""
+        self._prepare = backend.prepare
         self._loaded = _LoadedModel(backend.runner, one_per_batch=settings.deterministic)
         self.observers = self._loaded.observers
         """Functions that are called after each batch, on the device's thread."""
@@ -86,7 +87,7 @@ class LocalBackbone:
     async def run(self, sequences: Sequence[EngineInput]) -> EngineOutput:
         if self._adapter:
             sequences = [sequence.under(self._adapter) for sequence in sequences]
-        return await asyncio.wrap_future(self._scheduler.submit(sequences))
+        return await asyncio.wrap_future(self._scheduler.submit(self._prepare(sequences)))
 
     def sleep(self) -> None:
         """Finishes the accepted work, and then frees the caches and takes the weights off the device."""

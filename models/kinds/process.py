@@ -17,6 +17,7 @@ from rewardserve.models.core.options import Options, OptionSet
 from rewardserve.models.core.pairs import STEP_SEPARATOR, Pair
 from rewardserve.models.core.records import Must, Record, Text
 from rewardserve.models.core.results import RenderedInput
+from rewardserve.models.engine.architectures import longrope_threshold
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.kinds.base.backbone_kind import BackboneKind, input_details, rendered
 from rewardserve.models.kinds.base.kind import Reward, reduce_each, sigmoid
@@ -91,7 +92,8 @@ class Process(BackboneKind[ProcessSettings, ProcessItem]):
         self._recipe = cast(StepwiseFamily, self.family)
         self._step_token_id = self._recipe.step_token_id
         self._head = self.load_head(self._recipe.load_step_head)
-        self._shared = SharedSteps(self.backbone, settings.engine)
+        longrope = longrope_threshold(self.family.config) is not None
+        self._shared = SharedSteps(self.backbone, settings.engine, longrope=longrope)
         if isinstance(family := self.family, StepHeadFamily):
             self.pooler = Pooler(
                 family, settings, self.backbone, self._head, only_log_odds=family.outputs == 2

@@ -43,7 +43,7 @@ class Adapters:
             layer.register_forward_hook(lambda _, inputs, outputs, update=update: update(inputs[0], outputs))
 
     def _add_updates(self, sites: Sequence[_Site], inputs: Rows, outputs: Tensor) -> Tensor:
-        if self.active is None:
+        if self.active is None or not any(site.name in self.active.layers for site in sites):
             return outputs
         rows = inputs.values.float() * inputs.scales if isinstance(inputs, ScaledRows) else inputs
         for site, part in zip(sites, outputs.split([site.out_features for site in sites], -1), strict=True):

@@ -35,10 +35,10 @@ class Branch:
 class SharedSteps:
     """Remembers the values of recent steps, and asks the backbone only for new ones."""
 
-    def __init__(self, backbone: Backbone, engine: EngineSettings) -> None:
+    def __init__(self, backbone: Backbone, engine: EngineSettings, *, longrope: bool = False) -> None:
         self._backbone = backbone
-        # Padded batches share no prefix, and in some a state depends on the length of the whole input.
-        self._shares = backbone.info.path != "padded" and not backbone.info.deterministic
+        # Padded batches share no prefix, and with longrope a state depends on the length of the whole input.
+        self._shares = backbone.info.path != "padded" and not (backbone.info.deterministic or longrope)
         self._capacity = _MOST_STEPS if engine.prefix_cache_mb != 0 else 0
         self._recent: OrderedDict[bytes, float] = OrderedDict()
         self._lock = threading.Lock()

@@ -13,6 +13,7 @@ from rewardserve.models.engine.runners.fused import FusedDecoder
 from tests.support.models.decoders import (
     VARIANTS,
     WINDOW,
+    assert_matches_plain,
     backbone_of,
     group,
     plain_states,
@@ -22,14 +23,6 @@ from tests.support.models.decoders import (
     variant,
     with_random_adapter,
 )
-
-
-def assert_matches_plain(backbone, model, sequences):
-    result = run_on(backbone, sequences)
-    np.testing.assert_allclose(
-        np.concatenate(result.outputs), plain_states(model, sequences), atol=1e-4, rtol=0
-    )
-    return result
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -75,27 +68,11 @@ def test_every_packed_family_is_tested_above():
     assert {model_type for model_type, _, _ in VARIANTS.values()} == set(TREE_BACKENDS)
 
 
-LONG_ROPE = {
-    "rope_type": "longrope",
-    "rope_theta": 1e4,
-    "short_factor": [1.0] * 16,
-    "long_factor": [4.0] * 16,
-}
-
-
-@pytest.mark.parametrize(
-    ("model_type", "config", "reason"),
-    [
-        ("stablelm", {}, "stablelm family"),
-        ("llama", {"rope_parameters": LONG_ROPE | {"original_max_position_embeddings": 100}}, "longrope"),
-        ("gemma3_text", {"use_bidirectional_attention": True}, "both ways"),
-    ],
-)
-def test_what_cannot_be_packed_runs_padded_and_says_why(model_type, config, reason):
-    model = tiny_decoder(model_type, **config)
+def test_what_looks_both_ways_runs_padded_and_says_why():
+    model = tiny_decoder("gemma3_text", use_bidirectional_attention=True)
     backbone = backbone_of(model)
     assert backbone.info.path == "padded"
-    assert reason in backbone.info.notes[0]
+    assert "both ways" in backbone.info.notes[0]
     assert_matches_plain(backbone, model, random_tree(0) + group(88, 2) + group(95, 2))
 
 
@@ -104,7 +81,7 @@ def test_a_prefix_tree_that_disagrees_at_start_is_not_used(monkeypatch):
     monkeypatch.setattr(FusedDecoder, "run", lambda self, placed: right(self, placed) * 1.01)
     model = variant("llama")
     backbone = backbone_of(model)
-    assert backbone.info.path == "padded"
+    assert backbone.info.path == "forked"
     assert "failed its start-up check" in backbone.info.notes[0]
     assert_matches_plain(backbone, model, random_tree(0))
 
