@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 TurnsLike = str | Sequence[Mapping[str, Any]]
@@ -70,7 +71,24 @@ def _group(fields: Fields, text: str) -> int:
         return hash(("group", canonical(group)))
     prompt = fields.get("prompt")
     if prompt is None and isinstance(messages := fields.get("messages"), list | tuple):
-        prompt = messages[:-1]
+        prompt = [*dropwhile(_is_tool_result, reversed(messages))][:0:-1]  # All before the last turn.
     if prompt is None:
         return hash(text)
-    return hash(prompt if isinstance(prompt, str) else canonical(prompt))
+    return hash(_words_of(prompt))
+
+
+def _is_tool_result(message: object) -> bool:
+    return isinstance(message, Mapping) and message.get("role") == "tool"
+
+
+def _words_of(turns: Any) -> str:
+    """Returns a prompt's content, which is the same whether it is given as text, messages or parts."""
+    if isinstance(turns, str):
+        return turns
+    if isinstance(turns := native(turns), list | tuple):
+        return "".join(map(_words_of, turns))
+    if isinstance(turns, Mapping) and "role" in turns:
+        return _words_of("" if turns.get("content") is None else turns["content"])
+    if isinstance(turns, Mapping) and turns.get("type") == "text":
+        return _words_of(turns.get("text"))
+    return canonical(turns)

@@ -31,6 +31,7 @@ class HostedModel:
     takes_options: tuple[str, ...]
     reads_fields: tuple[str, ...]
     max_candidates: int | None
+    scores_groups: bool
     identity: dict[str, Any]
     description: dict[str, Any]
     backbones: tuple[int, ...]
@@ -131,6 +132,7 @@ class ModelHost:
             takes_options=kind.takes_options,
             reads_fields=kind.reads_fields,
             max_candidates=kind.max_candidates,
+            scores_groups=kind.scores_groups,
             identity=kind.identity(),
             description=kind.describe(),
             backbones=tuple(map(number_of, kind.backbones)),

@@ -83,7 +83,7 @@ class RemoteKind(Kind[None, Pair]):
         super().__init__(model.settings, resources)
         self._send, self._model = send, model
         self.can, self.takes_options, self.reads_fields = model.can, model.takes_options, model.reads_fields
-        self.max_candidates = model.max_candidates
+        self.max_candidates, self.scores_groups = model.max_candidates, model.scores_groups
 
     @classmethod
     def parse_config(cls, settings: ModelSettings) -> None:

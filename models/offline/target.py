@@ -52,6 +52,8 @@ class BatchingTarget(ABC):
     kind: str
     can: Sequence[str]
     """The calls that it supports, out of `score`, `rerank` and `compare`."""
+    scores_groups = False
+    """True if it grades the responses of a group against each other."""
     batch_pairs = 512
 
     def __init__(self) -> None:
@@ -59,14 +61,15 @@ class BatchingTarget(ABC):
 
     @property
     def is_comparator(self) -> bool:
-        """Tells whether the model only compares responses, and cannot score one alone."""
-        return "score" not in self.can
+        """Tells whether the model only compares responses, and has no score for one alone."""
+        return "score" not in self.can or self.scores_groups
 
     def score(self, pairs: Sequence[Any]) -> list[Scored]:
+        """Scores the pairs in batches, or in one call if a batch could cut a group that is graded whole."""
         self.progress.expect(len(pairs))
-        scored = []
-        for start in range(0, len(pairs), self.batch_pairs):
-            scored += (batch := self._score(pairs[start : start + self.batch_pairs]))
+        scored, size = [], max(1, len(pairs)) if self.scores_groups else self.batch_pairs
+        for start in range(0, len(pairs), size):
+            scored += (batch := self._score(pairs[start : start + size]))
             self.progress.advance(len(batch))
         return scored
 
@@ -103,6 +106,7 @@ class LocalTarget(BatchingTarget):
         described = model.describe()
         self.name, self.fingerprint = model.name, model.fingerprint
         self.kind, self.can = described["kind"], tuple(described["can"])
+        self.scores_groups = described.get("scores_groups", False)
         if described.get("engine", {}).get("device") == "cpu":  # Larger ones would only delay the progress.
             self.batch_pairs = _CPU_BATCH_PAIRS
         self._model = model

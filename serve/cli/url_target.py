@@ -25,6 +25,7 @@ class UrlTarget(BatchingTarget):
         model = by_name[name]
         self.name, self.fingerprint = name, model["fingerprint"]
         self.kind, self.can = model["kind"], tuple(model["can"])
+        self.scores_groups = model.get("scores_groups", False)
         self.batch_pairs *= max(1, getattr(served, "replicas", None) or 1)  # The client spreads a batch.
         pinned = {"model": name, "expect_fingerprint": self.fingerprint, "on_error": None}
         self._options: Any = {**(options or {}), **pinned}
