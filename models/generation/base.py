@@ -20,6 +20,8 @@ from rewardserve.models.runtime.call import Call
 Prompt = list[int] | list[Message]
 """Token ids to carry on from or, for an endpoint only, messages to reply to."""
 
+CUT_OFF = "was cut off at max_new_tokens"
+
 _VOTING_TEMPERATURE = 0.7
 _DECIDE_NO_SCORE = ("api_key_env", "endpoint_timeout", "endpoint_concurrency")
 _SET_BY_GENERATOR = ("model", "messages", "prompt", "stream", "n")
@@ -52,10 +54,48 @@ _VARIABLE_NAME = Must(
     re.compile(r"[A-Za-z_]\w*").fullmatch,
     secret=True,
 )
+_Url = Annotated[str, _BARE_URL]
 
 
 @dataclass(frozen=True)
-class GenerationSettings(Record):
+class EndpointSettings(Record):
+    """The settings of a kind that can ask a model behind an API."""
+
+    endpoint: _Url | Annotated[Sequence[_Url], Must("a list of them", len)] | None = None
+    """The base URL of an OpenAI-compatible API, or a list of them. Without one, local weights answer."""
+    endpoint_model: str | None = None
+    """The model's name at the endpoint."""
+    api_key_env: Annotated[str, _VARIABLE_NAME] | None = None
+    """The name of the environment variable that holds the endpoint's key."""
+    endpoint_timeout: Positive = 120.0
+    """The seconds that each attempt at the endpoint may take, and the longest `Retry-After` to wait out."""
+    endpoint_concurrency: Count = 16
+    """The most requests that each front end has in flight at the endpoint, over all its URLs."""
+    extra_body: Annotated[Mapping[str, Any], Must("keys and JSON values", _is_json)] | None = None
+    """More fields for each request to the endpoint, such as `reasoning_effort`. A null leaves a field out."""
+
+    def validate(self) -> None:
+        if self.endpoint is None and (self.endpoint_model or self.api_key_env or self.extra_body):
+            raise LoadError("endpoint_model, extra_body and api_key_env need an endpoint")
+        if taken := [name for name in self.extra_body or () if name in _SET_BY_GENERATOR]:
+            raise LoadError(f"extra_body cannot set {taken[0]}")
+        if self.endpoint is not None and self.endpoint_model is None:
+            raise LoadError("endpoint_model must be the endpoint's model name, not None")
+
+    @property
+    def urls(self) -> list[str]:
+        return [self.endpoint] if isinstance(self.endpoint, str) else sorted(set(self.endpoint or ()))
+
+    def deciding_scores(self) -> dict[str, Any]:
+        """Returns the settings that can change a score. The order of the URLs cannot."""
+        settings = {name: value for name, value in asdict(self).items() if name not in _DECIDE_NO_SCORE}
+        if not self.extra_body:
+            del settings["extra_body"]
+        return {**settings, "endpoint": self.urls[0] if len(self.urls) == 1 else self.urls or None}
+
+
+@dataclass(frozen=True)
+class GenerationSettings(EndpointSettings):
     """The settings of a kind that generates text."""
 
     max_new_tokens: Count = 512
@@ -68,28 +108,11 @@ class GenerationSettings(Record):
     """Above 1, it discourages the model from repeating tokens."""
     seed: int = 0
     """Seeds the sampling, together with each prompt."""
-    endpoint: Annotated[str, _BARE_URL] | None = None
-    """The base URL of an OpenAI-compatible API. Without one, the model's own weights generate."""
-    endpoint_model: str | None = None
-    """The model's name at the endpoint."""
-    api_key_env: Annotated[str, _VARIABLE_NAME] | None = None
-    """The name of the environment variable that holds the endpoint's key."""
-    endpoint_timeout: Positive = 120.0
-    """The seconds that each attempt at the endpoint may take, and the longest `Retry-After` to wait out."""
-    endpoint_concurrency: Count = 16
-    """The most requests that each front end has in flight at the endpoint."""
-    extra_body: Annotated[Mapping[str, Any], Must("keys and JSON values", _is_json)] | None = None
-    """More fields for each request to the endpoint, such as `reasoning_effort`. A null leaves a field out."""
 
     def validate(self) -> None:
+        super().validate()
         if self.samples > 1 and not self.effective_temperature:
             raise LoadError("at temperature 0 all samples are the same; raise it, or set samples to 1")
-        if self.endpoint is None and (self.endpoint_model or self.api_key_env or self.extra_body):
-            raise LoadError("endpoint_model, extra_body and api_key_env need an endpoint")
-        if taken := [name for name in self.extra_body or () if name in _SET_BY_GENERATOR]:
-            raise LoadError(f"extra_body cannot set {taken[0]}")
-        if self.endpoint is not None and self.endpoint_model is None:
-            raise LoadError("endpoint_model must be the endpoint's model name, not None")
 
     @property
     def effective_temperature(self) -> float:
@@ -99,11 +122,11 @@ class GenerationSettings(Record):
 
     def identity(self, device: str) -> dict[str, Any]:
         """Returns what goes into the fingerprint. Each type of device draws other numbers from one seed."""
-        settings = {name: value for name, value in asdict(self).items() if name not in _DECIDE_NO_SCORE}
-        if not self.extra_body:
-            del settings["extra_body"]
         samples_here = self.effective_temperature > 0 and self.endpoint is None
-        return {"settings": settings, "sampled_on": device.partition(":")[0] if samples_here else None}
+        return {
+            "settings": self.deciding_scores(),
+            "sampled_on": device.partition(":")[0] if samples_here else None,
+        }
 
 
 @dataclass(frozen=True)
@@ -123,9 +146,13 @@ class Completion:
     finished: bool
     prompt_tokens: int
     new_tokens: int
-    why_unfinished: str = "was cut off at max_new_tokens"
+    why_unfinished: str = CUT_OFF
     verbatim: str | None = None
     """The text with its special tokens, where they are known. Some models mark their reasoning with them."""
+    first_token: Sequence[tuple[str, float]] = ()
+    """The likeliest first tokens with their log-probabilities, if an endpoint gave them."""
+    is_shared: bool = False
+    """True if it was generated for an identical request, and so cost nothing more."""
 
 
 SampleResult = Completion | ItemError
@@ -133,6 +160,9 @@ SampleResult = Completion | ItemError
 
 class Generator(ABC):
     """Generates text for prompts. Many threads and event loops may share one."""
+
+    probe_tokens = 1
+    """How much a probe has it write. A whole verdict would be slow, and may fairly be unreadable."""
 
     def __init__(self, settings: GenerationSettings) -> None:
         self.settings = settings
@@ -173,7 +203,7 @@ class Generator(ABC):
         for outcome in outcomes:
             if isinstance(outcome, Completion):
                 call.tokens += outcome.prompt_tokens
-                call.computed_tokens += outcome.prompt_tokens + outcome.new_tokens
+                call.computed_tokens += 0 if outcome.is_shared else outcome.prompt_tokens + outcome.new_tokens
         return outcomes
 
     @abstractmethod

@@ -10,26 +10,26 @@ import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import httpx
 
+from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.core.errors import ItemError, LoadError, RequestError, UnavailableError
 from rewardserve.models.core.pairs import Message
 from rewardserve.models.generation.base import (
+    Completion,
+    EndpointSettings,
     GenerationSettings,
     Generator,
     Prompt,
     SampleRequest,
     SampleResult,
 )
-from rewardserve.models.generation.retry_after import seconds_asked
-from rewardserve.models.generation.wire import (
-    RequestFormat,
-    blames_the_input,
-    completion_in,
-    crashed_on_the_input,
-    status_of,
-)
+from rewardserve.models.generation.hosts import Host, best_of
+from rewardserve.models.generation.in_flight import InFlight
+from rewardserve.models.generation.wire import Reply, RequestFormat
 
 logger = logging.getLogger(__name__)
 
@@ -37,8 +37,7 @@ _ATTEMPTS = 3
 _ATTEMPTS_WHILE_OTHERS_SUCCEED = 30
 """A rate limit lets some requests through. Failing the call then would only spend the quota on them again."""
 _FIRST_PAUSE_SECONDS = 0.5
-_PASSING = (408, 409, 429)
-_PERHAPS_ABOUT_THE_INPUT = (400, 403, 422, 451)
+_CONNECT_SECONDS = 10.0
 _HARMLESS_QUESTION: Prompt = [{"role": "user", "content": "Reply with the word OK."}]
 _SPECIAL_TOKEN_START = re.compile(
     r"<(?=[|\uff5c][^<>\s]{1,64}>|\w{1,64}\|>|/?s>|<?/?SYS>|[be]os>|(?:start|end)_of_turn>)"
@@ -50,20 +49,24 @@ class EndpointGenerator(Generator):
     """Runs its own event loop, so that all callers share one pool of connections and one limit.
 
     A sample fails by itself only if the endpoint refuses its prompt. Any other failure is an outage.
+    Identical requests in flight are sent once. A question's samples differ in their seeds, so each is sent.
     """
+
+    probe_tokens = 16
+    """Some of OpenAI's models refuse a lower limit."""
 
     def __init__(self, settings: GenerationSettings, also_stop_at: Collection[int] = ()) -> None:
         super().__init__(settings)
         self._key = api_key(settings)
         self._format = RequestFormat(settings, sorted(also_stop_at))
         self._checking_format = asyncio.Lock()
-        self._paused_until = 0.0
+        self._hosts = [Host(url) for url in settings.urls]
+        self._in_flight = InFlight[SampleResult]()
         self._successes = 0
         self._client = httpx.AsyncClient(
-            base_url=str(settings.endpoint),
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=None,
-            limits=httpx.Limits(max_connections=settings.endpoint_concurrency),
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=settings.endpoint_concurrency * len(self._hosts)),
         )
         self._slots = asyncio.Semaphore(settings.endpoint_concurrency)
         self._accepting = threading.Lock()
@@ -77,7 +80,9 @@ class EndpointGenerator(Generator):
         with self._accepting:
             if self._loop.is_closed():
                 raise RequestError("closed", "this model has been closed")
-            return [asyncio.run_coroutine_threadsafe(self._complete(one), self._loop) for one in requests]
+            return [
+                asyncio.run_coroutine_threadsafe(self._complete_once(one), self._loop) for one in requests
+            ]
 
     def close(self) -> None:
         with self._accepting:
@@ -92,93 +97,133 @@ class EndpointGenerator(Generator):
         await asyncio.gather(*(asyncio.all_tasks() - {asyncio.current_task()}), return_exceptions=True)
         await self._client.aclose()
 
+    async def _complete_once(self, request: SampleRequest) -> SampleResult:
+        key = digest_of([request.prompt, request.max_new_tokens, request.seed])
+        result, is_repeat = await self._in_flight.join(key, partial(self._complete, request))
+        return replace(result, is_shared=is_repeat) if isinstance(result, Completion) else result
+
     async def _complete(self, request: SampleRequest) -> SampleResult:
+        hosts = list(self._hosts)
         while True:
             used = self._format
-            reply = await self._send(request, used)
-            if completion := completion_in(reply):
-                return completion
-            if not blames_the_input(reply):
-                await self._require_accepted_format(request, used)
-            if self._format is used:
-                return ItemError("endpoint_refused", f"the endpoint {self._status(reply)}")
+            host, reply = await self._send(request, used, hosts)
+            if reply.completion:
+                return reply.completion
+            try:
+                if not reply.blames_the_input:
+                    await self._require_accepted_format(request, used, host)
+            except UnavailableError as error:
+                self._rest(host, str(error))
+                hosts.remove(host)
+                if not hosts:
+                    raise
+            else:
+                if self._format is used:
+                    return self._refusal(reply)
 
-    async def _require_accepted_format(self, refused: SampleRequest, used: RequestFormat) -> None:
+    async def _require_accepted_format(self, refused: SampleRequest, used: RequestFormat, host: Host) -> None:
         """Asks a harmless question, as some APIs give a bad key or setting the status of a bad input.
 
-        If the endpoint takes it only in another format, that one is used from now on.
+        If the host takes it only in another format, that one is used from now on.
         """
         prompt = refused.prompt[:1] if isinstance(refused.prompt[0], int) else _HARMLESS_QUESTION
         async with self._checking_format:
             if self._format is not used:
                 return
             trying = used
-            while not completion_in(reply := await self._send(replace(refused, prompt=prompt), trying)):
+            while True:
+                _, reply = await self._send(replace(refused, prompt=prompt), trying, [host])
+                if reply.completion:
+                    break
                 if (adapted := trying.adapted_to(reply.text)) == trying:
-                    raise UnavailableError("endpoint_failed", f"the endpoint {self._status(reply)}")
+                    raise UnavailableError("endpoint_failed", f"the endpoint {self._problem(reply)}")
                 trying = adapted
             if used.takes_temperature and not trying.takes_temperature:
                 logger.warning("%s takes no temperature, so it uses its own", self.settings.endpoint_model)
             self._format = trying
 
-    async def _send(self, request: SampleRequest, request_format: RequestFormat) -> httpx.Response:
+    async def _send(
+        self, request: SampleRequest, request_format: RequestFormat, hosts: Sequence[Host]
+    ) -> tuple[Host, Reply]:
         """Returns a reply that has a sample or may be about the input, trying again through short outages."""
-        failures, successes = 0, self._successes
+        failures, successes, left = 0, self._successes, list(hosts)
         for attempt in range(1, _ATTEMPTS_WHILE_OTHERS_SUCCEED + 1):
-            asked, is_rate_limit = None, False
-            try:
-                reply = await self._post(request, request_format)
-            except httpx.HTTPError as error:
-                problem = f"could not be reached ({type(error).__name__})"
-            else:
-                if self._is_final(reply) or (failures == _ATTEMPTS - 1 and crashed_on_the_input(reply)):
-                    return reply
-                problem, asked = self._status(reply), seconds_asked(reply.headers)
-                is_rate_limit = status_of(reply) == 429
+            replies = await self._post_until_answered(request, request_format, left)
+            for host, reply in replies.items():
+                if reply.is_answer or (failures == _ATTEMPTS - 1 and reply.crashed_on_the_input):
+                    return host, reply
+            left = [host for host, reply in replies.items() if self._may_pass(reply)]
+            reply = min(replies.values(), key=lambda one: (one.needs_operator, one.retry_after or 0))
+            is_rate_limit = any(one.status == 429 for one in replies.values())
             failures = 1 if is_rate_limit and self._successes > successes else failures + 1
             successes = self._successes
-            if asked is not None and asked > self.settings.endpoint_timeout:
+            if not left or failures == _ATTEMPTS:
                 break
-            self._paused_until = max(self._paused_until, time.monotonic() + (asked or 0))
-            if failures == _ATTEMPTS:
-                break
-            if asked is None:
+            if reply.retry_after is None:
                 await asyncio.sleep(_FIRST_PAUSE_SECONDS * attempt * random.uniform(0.5, 1))
-        raise UnavailableError("endpoint_unavailable", f"at attempt {attempt}, the endpoint {problem}", asked)
+        if reply.needs_operator:
+            raise UnavailableError("endpoint_failed", f"the endpoint {self._problem(reply)}")
+        message = f"at attempt {attempt}, the endpoint {self._problem(reply)}"
+        raise UnavailableError("endpoint_unavailable", message, reply.retry_after)
 
-    async def _post(self, request: SampleRequest, request_format: RequestFormat) -> httpx.Response:
-        """Sends once. A `Retry-After` holds back every request, and not only the one that it answered."""
+    async def _post_until_answered(
+        self, request: SampleRequest, request_format: RequestFormat, hosts: Sequence[Host]
+    ) -> dict[Host, Reply]:
+        """Sends to one host after another, until one answers or all have failed."""
         route, body = request_format.route_and_body(request)
-        seconds = self.settings.endpoint_timeout
+        replies: dict[Host, Reply] = {}
         async with self._slots:
-            while (wait := self._paused_until - time.monotonic()) > 0:
-                await asyncio.sleep(wait)
-            try:
-                return await asyncio.wait_for(self._client.post(route, json=body), seconds)
-            except asyncio.TimeoutError:
-                message = f"the endpoint did not answer within {seconds} s"
-                raise UnavailableError("endpoint_unavailable", message) from None
+            while untried := [host for host in hosts if host not in replies]:
+                host = best_of(untried)
+                reply = replies[host] = await self._post(host, route, body)
+                if reply.is_answer:
+                    if reply.completion:
+                        host.answered()
+                        self._successes += 1
+                    break
+                self._rest(host, self._problem(reply), reply.retry_after if self._may_pass(reply) else None)
+        return replies
 
-    def _is_final(self, reply: httpx.Response) -> bool:
-        """Tells an answer from a failure that may pass. Raises for one that needs the operator."""
-        if completion_in(reply):
-            self._successes += 1
-            return True
-        if status_of(reply) in _PERHAPS_ABOUT_THE_INPUT or blames_the_input(reply):
-            return True
-        if reply.status_code in (200, *_PASSING) or reply.status_code >= 500:
-            return False
-        raise UnavailableError("endpoint_failed", f"the endpoint {self._status(reply)}")
+    async def _post(self, host: Host, route: str, body: dict[str, Any]) -> Reply:
+        url, seconds = f"{host.url.rstrip('/')}/{route}", self.settings.endpoint_timeout
+        try:
+            with host.sending():
+                while (wait := host.paused_until - time.monotonic()) > 0:
+                    await asyncio.sleep(wait)
+                return Reply.of(await asyncio.wait_for(self._client.post(url, json=body), seconds))
+        except httpx.HTTPError as error:
+            return Reply(None, f"could not be reached ({type(error).__name__})")
+        except asyncio.TimeoutError:
+            return Reply(None, f"did not answer within {seconds} s", timed_out=True)
 
-    def _status(self, reply: httpx.Response) -> str:
-        if (status := status_of(reply)) in (401, 403):  # Such replies often quote part of the key.
-            return f"answered {status}; check the key in the variable that api_key_env names"
+    def _rest(self, host: Host, problem: str, pause: float | None = None) -> None:
+        if len(self._hosts) > 1 and not host.is_failing:
+            logger.warning("the other URLs take the share of %s, for now: %s", host.url, problem)
+        host.failed(pause or 0.0)
+
+    def _may_pass(self, failure: Reply) -> bool:
+        """Tells whether the host is worth asking again, within the time that an attempt may take."""
+        is_long_wait = (failure.retry_after or 0) > self.settings.endpoint_timeout
+        return not (failure.needs_operator or failure.timed_out or is_long_wait)
+
+    def _refusal(self, reply: Reply) -> ItemError:
+        who = (
+            "the endpoint's content filter blocked the question: it" if reply.is_filtered else "the endpoint"
+        )
+        return ItemError("endpoint_refused", f"{who} {self._problem(reply, key_is_good=True)}")
+
+    def _problem(self, reply: Reply, key_is_good: bool = False) -> str:
+        if reply.status is None:
+            return reply.text
+        if reply.status in (401, 403):  # Such replies often quote part of the key.
+            advice = "" if key_is_good else "; check the key in the variable that api_key_env names"
+            return f"answered {reply.status}{advice}"
         text = reply.text.replace(self._key, "[key]") if self._key else reply.text
-        what = "with no OpenAI-style completion" if reply.status_code == 200 else reply.status_code
+        what = "with no OpenAI-style completion" if reply.status == 200 else reply.status
         return f"answered {what}: {text[:300]}"
 
 
-def api_key(settings: GenerationSettings) -> str | None:
+def api_key(settings: EndpointSettings) -> str | None:
     if settings.api_key_env is None:
         return None
     key = os.environ.get(settings.api_key_env, "").strip()

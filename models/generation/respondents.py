@@ -11,7 +11,7 @@ from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.results import RenderedInput
-from rewardserve.models.generation.base import GenerationSettings, Generator, Prompt
+from rewardserve.models.generation.base import EndpointSettings, GenerationSettings, Generator, Prompt
 from rewardserve.models.generation.endpoint import EndpointGenerator, api_key, defused
 from rewardserve.models.generation.local import LocalGenerator
 from rewardserve.models.runtime.resources import Resources
@@ -104,7 +104,7 @@ class RemoteRespondent:
         self.generator: Generator = EndpointGenerator(config)
 
     @staticmethod
-    def check(config: GenerationSettings, question: Question, settings: ModelSettings) -> None:
+    def check(config: EndpointSettings, question: Question, settings: ModelSettings) -> None:
         local = {
             "path": settings.path,
             "max_length": settings.max_length,
@@ -118,7 +118,7 @@ class RemoteRespondent:
         pair, warnings = self._question.gathered(pairs, options)
         messages = self._question.plain_messages(pair)
         check_characters("the question", sum(len(one["content"]) for one in messages), self._max_characters)
-        if pair.tools and self._question.settings.follow_up:
+        if pair.tools and self._question.settings.follow_up and "tools" not in self._question.fields:
             warnings.append(dropped("tools were dropped: an endpoint is sent only the messages", options))
         if options.special_tokens == "text":
             messages, broken = defused(messages)
