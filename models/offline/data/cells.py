@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, cast
 
 from rewardserve.models.offline.data.messages import is_chat
-from rewardserve.models.offline.data.pair_fields import LIST_FIELDS, TEXT_FIELDS
+from rewardserve.models.offline.data.pair_fields import LIST_FIELDS, OPTIONAL_LISTS, TEXT_FIELDS
 from rewardserve.models.offline.data.paths import decoded, parse_structure
 from rewardserve.models.offline.data.record import DataError
 
@@ -108,6 +108,8 @@ def decode_cell(name: str, cell: str, where: str) -> Any:
         return cell
     if (value := parse_structure(text)) is not None:
         return value
+    if name in OPTIONAL_LISTS and name in LIST_FIELDS:
+        return cell
     if name in _LIST_COLUMNS:
         raise DataError(f'{where}: {name} must be a JSON list, such as ["one", "two"], not {cell!r:.60}')
     if _NUMBER.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text):

@@ -16,8 +16,10 @@ _SYNONYMS = {
     "rejected": ("rejected_response", "response_rejected", "text_rejected", "dispreferred"),
     "messages": ("conversation", "conversations"),
     "reference": ("ground_truth", "reference_answer"),
+    "rubric": ("rubrics",),
     "system": ("system_prompt",),
     "steps": (),
+    "token_ids": (),
 }
 _FALLBACK_COLUMNS = {"prompt": "input", "response": "answer", "responses": "answers"}
 """Beside a better name these mean something else, such as the right answer."""

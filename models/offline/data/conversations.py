@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from rewardserve.models.core.pairs import last_turn_start
 from rewardserve.models.offline.data.columns import RESPONSE_FORMS, Sources
 from rewardserve.models.offline.data.messages import Turn, converted, is_chat
 from rewardserve.models.offline.data.paths import decoded, normalised
@@ -103,12 +104,13 @@ def _transcript(value: Any) -> Any:
 def _split_messages(fields: dict[str, Any]) -> None:
     if not is_chat(messages := fields.get("messages", [])):
         return
-    repeated = _text_if_plain(messages[-1:], "assistant") == fields.get("response")
+    start = last_turn_start(messages)
+    repeated = _text_if_plain(messages[start:], "assistant") == fields.get("response")
     if any(name in fields for name in RESPONSE_FORMS) and not repeated:
         if "prompt" not in fields and not ends_with_response(messages):
             fields["prompt"] = fields.pop("messages")
-    elif len(messages) > 1 and ends_with_response(messages):
-        fields.update(prompt=messages[:-1], response=messages[-1:])
+    elif start and messages[start]["role"] == "assistant":
+        fields.update(prompt=messages[:start], response=messages[start:])
         del fields["messages"]
 
 

@@ -11,7 +11,12 @@ from rewardserve.models.core.images import Image
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.offline.data.conversations import ends_with_response
 from rewardserve.models.offline.data.messages import is_chat
-from rewardserve.models.offline.data.pair_fields import RESPONSE_FIELDS, SHARED_FIELDS
+from rewardserve.models.offline.data.pair_fields import (
+    OPTIONAL_LISTS,
+    RESPONSE_COLUMNS,
+    RESPONSE_FIELDS,
+    SHARED_FIELDS,
+)
 from rewardserve.models.offline.data.record import DataError, Record
 from rewardserve.models.offline.data.writing import to_json
 
@@ -33,8 +38,9 @@ class Example:
 
 
 def conditions_of(pair: Mapping[str, Any]) -> tuple[str | None, ...]:
-    """Returns the context and the principle. Responses are compared only if they share both."""
-    return pair.get("context"), pair.get("principle")
+    """Returns the context, the principle and the rubric. Responses are compared only if they share all."""
+    rubric = to_json(pair["rubric"]) if "rubric" in pair else None
+    return pair.get("context"), pair.get("principle"), rubric
 
 
 def candidate_set_key(example: Example, row: Mapping[str, Any]) -> str:
@@ -46,17 +52,24 @@ def read_examples(records: Iterable[Record]) -> list[Example]:
     return [example for record in records for example in examples_of(record.fields, record.where)]
 
 
-def examples_of(row: Mapping[str, Any], where: str) -> list[Example]:
-    """Returns an example for each response of a row, which is given by its canonical fields."""
+def examples_of(row: Mapping[str, Any], where: str, *, or_ids: bool = False) -> list[Example]:
+    """Returns an example for each response of a row, which is given by its canonical fields.
+
+    With `or_ids`, for a command that needs no text, a row without a response may have `token_ids`.
+    """
     given = {name: value for name, value in row.items() if value is not None}
     # An empty field counts as absent, as it must in CSV.
     shared = {name: given[name] for name in SHARED_FIELDS if given.get(name, "") != ""}
+    shared = {name: value for name, value in shared.items() if value != [] or name not in OPTIONAL_LISTS}
     if not isinstance(shared.get("context", ""), str):  # Some data sets keep their conversations there.
         del shared["context"]
     if "metadata" in given:
         shared["metadata"] = json.loads(to_json(given["metadata"]))
     if "responses" not in given and "chosen" not in given:
         shared |= {name: given[name] for name in RESPONSE_FIELDS if name in given}
+    if or_ids and "token_ids" in given and not given.keys() & {"messages", "steps", *RESPONSE_COLUMNS}:
+        shared.pop("tools", None)  # The ids have them already.
+        return [_example({"token_ids": given["token_ids"], **shared}, where, prompt=given.get("prompt"))]
     if "steps" in given and not any(name in given for form in _RESPONSE_FORMS for name in form):
         return [_example({"prompt": _prompt(given, where), "steps": given["steps"], **shared}, where)]
     responses = _responses(given, where)
@@ -136,12 +149,13 @@ def _is_whole_conversation(response: Any) -> bool:
     return isinstance(first, dict) and first.get("role") in ("system", "developer", "user")
 
 
-def _example(pair: dict[str, Any], where: str, field: str = "response") -> Example:
+def _example(pair: dict[str, Any], where: str, field: str = "response", prompt: Any = None) -> Example:
+    """Checks the pair. `prompt` tells which pairs of token ids belong together, as they do not show it."""
     try:
         parsed = Pair.parse(pair)
     except ItemError as error:
         raise DataError(f"{where}: {error}") from None
-    group = json.dumps([parsed.prompt, parsed.tools], sort_keys=True, default=_image_digest)
+    group = json.dumps([prompt or parsed.prompt, parsed.tools], sort_keys=True, default=_image_digest)
     return Example(pair, group, where, field)
 
 

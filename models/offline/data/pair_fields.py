@@ -34,8 +34,10 @@ TEXT_FIELDS = _fields_of_type(str, Any, without=("metadata",))
 """The fields whose CSV cells stay text, even if they look like numbers or JSON."""
 LIST_FIELDS = _fields_of_type(tuple, list, without=("prompt", "response"))
 """The fields whose CSV cells must hold a list."""
+OPTIONAL_LISTS = ("token_ids", *_KIND_FIELDS)
+"""Few models read these, and a column may have the name by chance. A cell that is no list stays text."""
 RESPONSE_FIELDS = _fields_of_type(float)
 """The fields that measure one response, and so are read only from a row that has just one."""
-_READ_SEPARATELY = ("prompt", "response", "steps", "id", "group", "metadata", *RESPONSE_FIELDS)
+_READ_SEPARATELY = ("prompt", "response", "steps", "token_ids", "id", "group", "metadata", *RESPONSE_FIELDS)
 SHARED_FIELDS = tuple(name for name in COLUMN_FIELDS if name not in _READ_SEPARATELY)
 """The fields that are copied from a row to the pair of each of its responses."""
