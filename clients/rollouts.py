@@ -5,8 +5,11 @@ import math
 import time
 from typing import Any
 
-from rewardserve.clients._encoding import native
+from rewardserve.clients._internal.splitting import is_relative as is_relative
 from rewardserve.clients.client import ClientSettings
+from rewardserve.clients.columns import cell as cell
+from rewardserve.clients.columns import task_of as task_of
+from rewardserve.clients.errors import ClientError
 from rewardserve.clients.schemas import ScoreReply
 from rewardserve.clients.schemas import group_of as group_of
 
@@ -19,19 +22,19 @@ _WARN_EVERY_SECONDS = 600
 _warned_at: dict[str, float] = {}
 
 
-def cell(value: Any) -> Any:
-    """Converts a data set's value to plain Python, and a data frame's NaN for a missing one to None."""
-    value = native(value)
-    return None if isinstance(value, float) and math.isnan(value) else value
-
-
-def task_of(value: Any) -> str | None:
-    return None if (value := cell(value)) is None else str(value)
-
-
 def id_of(value: Any) -> str | int | None:
     """Converts an id to a type that the server takes, since an id must never cost a rollout its reward."""
     return value if type(value := cell(value)) is int else task_of(value)
+
+
+def refuse_partial_groups(reply: ScoreReply, why_partial: str) -> None:
+    """Raises if a model graded rollouts against their group, for a call that may not hold all of it."""
+    if any(is_relative(details.model_extra) for details in reply.details):
+        raise ClientError(partial_group_message(reply.model, why_partial))
+
+
+def partial_group_message(model: str, why_partial: str) -> str:
+    return f"{model} needs all of a prompt's rollouts in one call, to grade them together, but {why_partial}"
 
 
 def warn_of_failures(reply: ScoreReply) -> None:

@@ -3,7 +3,9 @@
 import re
 import secrets
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
+from functools import cache
+from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 from typing_extensions import Unpack
@@ -11,13 +13,12 @@ from typing_extensions import Unpack
 from rewardserve.clients._internal import reasoning
 from rewardserve.clients._internal.settings import addresses
 from rewardserve.clients.client import AsyncRewardClient, ClientSettings, RewardClient
-from rewardserve.clients.rollouts import CLIENT_DEFAULTS, cell, task_of, warn_of_failures
-from rewardserve.clients.schemas import MAX_RUN_CHARACTERS, Options, ScoreReply, SharedFields, group_of
+from rewardserve.clients.columns import Columns, check_columns, fields_in, with_fields
+from rewardserve.clients.rollouts import CLIENT_DEFAULTS, refuse_partial_groups, warn_of_failures
+from rewardserve.clients.schemas import MAX_RUN_CHARACTERS, Options, ScoreReply, group_of
 
 __all__ = ["AsyncRewardFunction", "RewardFunction"]
 
-_SET_BY_ADAPTER = ("prompt", "id", "group", "finished")
-_COLUMN_FIELDS = [name for name in SharedFields.model_fields if name not in _SET_BY_ADAPTER]
 _DEFAULT_COLUMNS = ("reference", "task")
 _EVAL_SUFFIX = "/eval"
 
@@ -32,9 +33,10 @@ class _BaseRewardFunction(Generic[Client]):
         url: str | Sequence[str] | None = None,
         *,
         name: str = "rewardserve",
-        columns: Mapping[str, str] | None = None,
+        columns: Columns | None = None,
         eos_token_id: int | Sequence[int] | None = None,
         prefill: str = "",
+        token_ids: bool = False,
         **client_settings: Unpack[ClientSettings],
     ) -> None:
         """Creates the function and its client, which is kept as `client`.
@@ -43,15 +45,17 @@ class _BaseRewardFunction(Generic[Client]):
             url: The server's URL, as `RewardClient` takes it.
             name: The function's name in TRL's log.
             columns: The data set's column for each pair field, as in `{"reference": "solution"}`.
+                None keeps a field from being sent.
             eos_token_id: Stop tokens besides the trainer's own. A completion without one is unfinished.
             prefill: The mark with which the chat template opens each completion, such as `<think>`. It is
                 needed only with a trainer that does not reveal its tokenizer.
+            token_ids: Send the ids of each prompt and completion, for a model with the policy's tokenizer.
             client_settings: Any other arguments of `RewardClient`, such as `api_key` and `truncation`.
         """
         self.__name__ = name
-        self._columns: dict[str, str] = dict(columns or {})
-        if unknown := [field for field in self._columns if field not in _COLUMN_FIELDS]:
-            raise ValueError(f"columns can supply {', '.join(_COLUMN_FIELDS)}, but not {unknown[0]!r}")
+        self._columns = dict(columns or {})
+        check_columns(self._columns)
+        self._sends_ids = token_ids
         self._eos_ids = [eos_token_id] if isinstance(eos_token_id, int) else list(eos_token_id or [])
         self._prefill = prefill
         self.client: Client = self._client_type(url, **(CLIENT_DEFAULTS | client_settings))
@@ -61,18 +65,24 @@ class _BaseRewardFunction(Generic[Client]):
         self, prompts: Sequence[Any], completions: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> list[dict[str, Any]]:
         batch = secrets.token_hex(4)  # Several processes call at each step.
-        groups = [*map(group_of, prompts)]
-        prompts, completions = self._with_marks(prompts, completions, kwargs)
-        fields = {
-            "prompt": prompts,
-            "response": completions,
-            "id": [f"{batch}-{index}" for index in range(len(prompts))],
-            "group": groups,
-            **self._column_values(kwargs),
-        }
-        if stops := [*self._eos_ids, *getattr(_trainer(kwargs), "eos_token_ids", ())]:
-            fields["finished"] = [len(ids) > 0 and ids[-1] in stops for ids in kwargs["completion_ids"]]
-        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+        trainer, pairs = _trainer(kwargs), []
+        stops = [*self._eos_ids, *getattr(trainer, "eos_token_ids", ())]
+        turns = zip(*self._with_marks(prompts, completions, kwargs), strict=True)
+        rows = zip(turns, self._row_fields(len(prompts), kwargs), _tools(trainer, len(prompts)), strict=True)
+        for at, ((prompt, response), fields, tools) in enumerate(rows):
+            pair = {"prompt": prompt, "response": response, "id": f"{batch}-{at}"}
+            pair["group"] = group_of(prompts[at])
+            if tools:
+                pair["tools"] = tools
+            if stops:
+                pair["finished"] = len(ids := kwargs["completion_ids"][at]) > 0 and ids[-1] in stops
+            if self._sends_ids:
+                fields["token_ids"] = [
+                    *_prompt_ids(prompts[at], tools, trainer),
+                    *kwargs["completion_ids"][at],
+                ]
+            pairs.append(with_fields(pair, fields))
+        return pairs
 
     def _with_marks(
         self, prompts: Sequence[Any], completions: Sequence[Any], kwargs: Mapping[str, Any]
@@ -98,15 +108,10 @@ class _BaseRewardFunction(Generic[Client]):
             )
         return new_prompts, new_completions
 
-    def _column_values(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        if missing := [column for column in self._columns.values() if column not in kwargs]:
-            raise ValueError(f"the data set has no column {missing[0]!r}; TRL passed {', '.join(kwargs)}")
+    def _row_fields(self, count: int, kwargs: Mapping[str, Any]) -> list[dict[str, Any]]:
         columns = {**{name: name for name in _DEFAULT_COLUMNS if name in kwargs}, **self._columns}
-        values = {}
-        for field, column in columns.items():
-            convert = task_of if field == "task" else cell
-            values[field] = [convert(value) for value in kwargs[column]]
-        return values
+        lists = {name: values for name, values in kwargs.items() if _is_column(values, count)}
+        return [fields_in({name: lists[name][at] for name in lists}, columns) for at in range(count)]
 
     def _options(self, kwargs: Mapping[str, Any]) -> Options:
         state, policy = kwargs.get("trainer_state"), getattr(_trainer(kwargs), "model", None)
@@ -141,6 +146,7 @@ class RewardFunction(_BaseRewardFunction[RewardClient]):
         """Scores the completions. In `kwargs`, TRL passes the data set's columns and its own state."""
         pairs = self._pairs(prompts, completions, kwargs)
         reply = self.client.score(pairs, **self._options(kwargs))
+        _require_whole_groups(reply, _trainer(kwargs))
         self._log(pairs, reply, kwargs)
         return list(reply.scores)
 
@@ -156,6 +162,7 @@ class AsyncRewardFunction(_BaseRewardFunction[AsyncRewardClient]):
         """Scores the completions, like `RewardFunction`."""
         pairs = self._pairs(prompts, completions, kwargs)
         reply = await self.client.score(pairs, **self._options(kwargs))
+        _require_whole_groups(reply, _trainer(kwargs))
         self._log(pairs, reply, kwargs)
         return list(reply.scores)
 
@@ -165,18 +172,56 @@ def _trainer(kwargs: Mapping[str, Any]) -> object:
     return getattr(kwargs.get("log_metric"), "__self__", None)
 
 
+def _require_whole_groups(reply: ScoreReply, trainer: Any) -> None:
+    """TRL gives each process an equal run of the step's completions, which may end inside a group."""
+    size = getattr(trainer, "num_generations", 1)
+    if not getattr(getattr(trainer, "model", None), "training", True):
+        size = getattr(trainer, "num_generations_eval", size)
+    if (count := len(reply.scores)) % size:
+        advice = f"choose a batch size that gives each process a multiple of {size}"
+        refuse_partial_groups(reply, f"this process has {count} completions from groups of {size}; {advice}")
+
+
 def _opening(prompt: Any, trainer: Any) -> str:
     """Finds the mark with which a prompt opens reasoning, by writing the prompt as the trainer did."""
     if isinstance(prompt, str):
         return reasoning.opened_by(prompt)
-    if (processor := getattr(trainer, "processing_class", None)) is None:
+    if getattr(trainer, "processing_class", None) is None:
         return ""
+    return reasoning.opened_by(_templated(prompt, None, trainer))
+
+
+def _templated(prompt: Any, tools: Any, trainer: Any) -> str:
     settings = {
         "chat_template": getattr(trainer, "chat_template", None),
+        **({"tools": tools} if tools else {}),
         **(getattr(trainer, "chat_template_kwargs", None) or {}),
     }
-    text = processor.apply_chat_template(prompt, tokenize=False, add_generation_prompt=True, **settings)
-    return reasoning.opened_by(text)
+    write = trainer.processing_class.apply_chat_template
+    return str(write(prompt, tokenize=False, add_generation_prompt=True, **settings))
+
+
+def _prompt_ids(prompt: Any, tools: Any, trainer: Any) -> list[int]:
+    """Tokenizes a prompt as the trainer did, since TRL passes only the completion's ids."""
+    if (processor := getattr(trainer, "processing_class", None)) is None:
+        raise ValueError("token_ids needs the trainer's tokenizer, which this trainer does not reveal")
+    is_plain = isinstance(prompt, str)
+    text = prompt if is_plain else _templated(prompt, tools, trainer)
+    return list(getattr(processor, "tokenizer", processor)(text, add_special_tokens=is_plain)["input_ids"])
+
+
+def _tools(trainer: Any, count: int) -> list[list[Any]]:
+    """Gives the definitions of the tools that the trainer offered with each prompt."""
+    if not getattr(trainer, "tools", None):
+        return [[]] * count
+    schema = cache(import_module("transformers.utils").get_json_schema)
+    environments = getattr(trainer, "_batch_environments", None)
+    offered = [trainer._env_tools[name] for name in environments] if environments else [trainer.tools] * count
+    return [[schema(tool) if callable(tool) else tool for tool in tools] for tools in offered]
+
+
+def _is_column(values: Any, count: int) -> bool:
+    return isinstance(values, Sized) and not isinstance(values, str | Mapping) and len(values) == count
 
 
 def _bare_text(completion: Any) -> str | None:

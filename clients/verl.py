@@ -11,8 +11,23 @@ from typing_extensions import Unpack
 
 from rewardserve.clients._internal import reasoning
 from rewardserve.clients.client import AsyncRewardClient, ClientSettings
+from rewardserve.clients.columns import (
+    PAIR_FIELDS,
+    Columns,
+    check_columns,
+    fields_in,
+    given_fields,
+    with_fields,
+)
 from rewardserve.clients.errors import ClientError
-from rewardserve.clients.rollouts import CLIENT_DEFAULTS, cell, id_of, task_of, warn_of_failures
+from rewardserve.clients.rollouts import (
+    CLIENT_DEFAULTS,
+    cell,
+    id_of,
+    refuse_partial_groups,
+    task_of,
+    warn_of_failures,
+)
 from rewardserve.clients.schemas import Options, group_of
 
 __all__ = ["compute_score"]
@@ -29,6 +44,7 @@ async def compute_score(
     url: str | Sequence[str] | None = None,
     prompt_key: str = "raw_prompt",
     prefill: str = "",
+    columns: Columns | None = None,
     reward_router_address: object = None,
     reward_model_tokenizer: object = None,
     **client_settings: Unpack[ClientSettings],
@@ -36,8 +52,8 @@ async def compute_score(
     """Scores one rollout, and gives its `score` with the flags `truncated` and `failed`.
 
     The prompt is read from `extra_info[prompt_key]`. `prefill` is the mark with which the policy's chat
-    template opens each response, such as `<think>`. Set these, `url` and any other arguments of
-    `RewardClient` in verl's `reward_kwargs`.
+    template opens each response, such as `<think>`. `columns` gives the key in `extra_info` for other pair
+    fields. Set these, `url` and any other arguments of `RewardClient` in verl's `reward_kwargs`.
     """
     extra_info = extra_info or {}
     if (prompt := extra_info.get(prompt_key)) is None:
@@ -54,17 +70,25 @@ async def compute_score(
         "group": group_of(prompt),
         "id": id_of(extra_info.get("index")),
     }
+    check_columns(columns := columns or {})
+    pair = with_fields(pair, fields_in(extra_info, columns))
     return await _score(_client({"url": url, **client_settings}), pair, extra_info.get("max_global_steps"))
 
 
 class _Manager:
-    """A verl reward manager. `reward.reward_kwargs` holds the arguments of its `RewardClient`."""
+    """A verl reward manager. `reward.reward_kwargs` holds `columns`, `token_ids` and client arguments."""
 
     tokenizer: Any
 
     def __init__(self, config: Any, tokenizer: Any, compute_score: object = None, **_: object) -> None:
         super().__init__(config, tokenizer, compute_score)  # type: ignore[call-arg]
-        self._client = _client(config.reward.get("reward_kwargs") or {})
+        settings = dict(config.reward.get("reward_kwargs") or {})
+        self._columns, self._sends_ids = (
+            dict(settings.pop("columns", None) or {}),
+            settings.pop("token_ids", False),
+        )
+        check_columns(self._columns)
+        self._client = _client(settings)
 
     async def run_single(self, data: Any) -> dict[str, Any]:
         """Scores the rollout in a `DataProto`, and gives `reward_score` and `reward_extra_info`."""
@@ -72,7 +96,7 @@ class _Manager:
         row, ids = item.non_tensor_batch, _response_ids(item)
         if "raw_prompt" not in row:
             raise ValueError("the sample has no raw_prompt; set data.return_raw_chat=True")
-        response = await asyncio.to_thread(self._decode, _end_of_prompt(item), ids)
+        response = await asyncio.to_thread(self._decode, _prompt_ids(item)[-_PROMPT_END_TOKENS:], ids)
         uid, session = id_of(row.get("uid")), row.get("session_id")
         pair = {
             "prompt": row["raw_prompt"],
@@ -83,9 +107,17 @@ class _Manager:
             "group": group_of(row["raw_prompt"]) if uid is None else uid,
             "id": uid if uid is None or session is None else f"{uid}_{session}",
         }
+        fields = self._fields(row) | ({"token_ids": _prompt_ids(item) + ids} if self._sends_ids else {})
         step = row.get("global_steps", (row.get("tool_extra_fields") or {}).get("max_global_steps"))
-        result = await _score(self._client, pair, step)
+        result = await _score(self._client, with_fields(pair, fields), step)
         return {"reward_score": result["score"], "reward_extra_info": result}
+
+    def _fields(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """Looks wherever verl's data sets keep a row's values, and then in what the agent loop added."""
+        nested = (row.get(name) or {} for name in ("extra_info", "reward_model"))
+        values = {name: value for each in (row, *nested) for name, value in each.items()}
+        added = given_fields((row.get("tool_extra_fields") or {}).get(PAIR_FIELDS))
+        return fields_in(values, self._columns) | added
 
     def _decode(self, end_of_prompt: list[int], ids: list[int]) -> str:
         opening = reasoning.opened_by(self.tokenizer.decode(end_of_prompt, skip_special_tokens=False))
@@ -107,11 +139,14 @@ def __getattr__(name: str) -> type:
     return manager  # type: ignore[no-any-return]
 
 
-def _end_of_prompt(item: Any) -> list[int]:
-    """Gives the prompt's last ids. verl pads on the right if it states a length, and else on the left."""
+def _prompt_ids(item: Any) -> list[int]:
+    """Gives the prompt's ids. verl pads on the right if it states a length, and else on the left."""
     if (prompt := item.batch.get("prompts", None)) is None:
         return []
-    return list(prompt[: item.non_tensor_batch.get("prompt_len")][-_PROMPT_END_TOKENS:].tolist())
+    if (length := item.non_tensor_batch.get("prompt_len")) is not None:
+        return list(prompt[: int(length)].tolist())
+    padding = len(prompt) - int(item.batch["attention_mask"][: len(prompt)].sum())
+    return list(prompt[padding:].tolist())
 
 
 def _response_ids(item: Any) -> list[int]:
@@ -125,6 +160,7 @@ async def _score(client: AsyncRewardClient, pair: dict[str, Any], step: Any) -> 
     """Scores one pair. The keys never vary, because verl needs the same ones from every sample."""
     options: Options = {} if step is None or step < 0 else {"step": int(step)}
     reply = await client.score([pair], **options)
+    refuse_partial_groups(reply, "verl sends each rollout by itself, to any of its workers")
     warn_of_failures(reply)
     score, details = reply.scores[0], reply.details[0]
     if score is None:

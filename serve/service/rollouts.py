@@ -8,11 +8,14 @@ from typing import Any
 
 from pydantic import ConfigDict
 
+from rewardserve.clients.columns import PAIR_FIELDS, WHOLE_FORMS, given_fields, label_fields
+from rewardserve.clients.rollouts import is_relative, partial_group_message
 from rewardserve.clients.schemas import RequestOptions, group_of
 from rewardserve.models.core.errors import ItemError
 from rewardserve.models.core.pairs import Refused
 from rewardserve.models.core.results import Scores
 from rewardserve.models.text.policy.reader import PolicyReader
+from rewardserve.serve.errors import ServiceError
 from rewardserve.serve.service.policy import Policy
 
 logger = logging.getLogger(__name__)
@@ -51,14 +54,22 @@ class Trainer:
                 raise ItemError("invalid_pair", f"a rollout must be an object, not {type(rollout).__name__}")
             if rollout.get("prompt") is not None:
                 known["group"] = group_of(rollout["prompt"])
-            if rollout.get("label") not in (None, ""):
-                known["reference"] = rollout["label"]
             known |= {name: rollout[name] for name in _PASSED_ON if rollout.get(name) is not None}
-            return {**known, **self.parse(rollout, policy.reader if policy else None)}
+            known |= (fields := _fields_of(rollout))
+            if any(name in fields for name in WHOLE_FORMS):
+                return known
+            return {**known, **self.parse(rollout, policy.reader if policy else None), **fields}
         except ItemError as error:
             refused = Refused(known)
             refused.error = error
             return refused
+
+
+def _fields_of(rollout: Rollout) -> dict[str, Any]:
+    try:
+        return label_fields(rollout.get("label")) | given_fields(rollout.get(PAIR_FIELDS))
+    except (ValueError, RecursionError) as error:
+        raise ItemError("invalid_pair", str(error)) from None
 
 
 def text_in(rollout: Rollout, name: str) -> str:
@@ -70,6 +81,12 @@ def text_in(rollout: Rollout, name: str) -> str:
     except UnicodeEncodeError:
         raise ItemError("invalid_pair", f"{name} is not valid Unicode: it has a lone surrogate") from None
     return value
+
+
+def refuse_partial_groups(result: Scores, why_partial: str) -> None:
+    """Withholds scores that are relative to whichever part of a group came in one request."""
+    if any(map(is_relative, result.details)):
+        raise ServiceError("unsupported", partial_group_message(result.model, why_partial))
 
 
 def log_what_trainers_miss(result: Scores, policy: Policy | None) -> None:

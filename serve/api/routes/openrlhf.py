@@ -9,7 +9,13 @@ from rewardserve.models.text.policy.reader import PolicyReader
 from rewardserve.serve.api.json_io import context_of, read_body, result_response, service_of
 from rewardserve.serve.api.openapi import documented
 from rewardserve.serve.errors import ServiceError
-from rewardserve.serve.service.rollouts import Rollout, Trainer, TrainerRequest, text_in
+from rewardserve.serve.service.rollouts import (
+    Rollout,
+    Trainer,
+    TrainerRequest,
+    refuse_partial_groups,
+    text_in,
+)
 
 router = APIRouter(tags=["trainers"])
 
@@ -37,6 +43,7 @@ async def get_reward(request: Request) -> Response:
     body = await read_body(request, OpenRLHFRequest)
     service_of(request).check_count(body.query or ())  # Before an object is made for each.
     result = await service_of(request).score_rollouts(body, _rollouts(body), TRAINER, context_of(request))
+    refuse_partial_groups(result, "OpenRLHF sends each rollout by itself")
     return await result_response(
         request, result, rewards=result.scores, scores=result.scores, details=result.details
     )

@@ -11,7 +11,13 @@ from rewardserve.models.text.policy.reader import PolicyReader
 from rewardserve.serve.api.json_io import context_of, json_response, read_body, result_response, service_of
 from rewardserve.serve.api.openapi import documented
 from rewardserve.serve.errors import ServiceError
-from rewardserve.serve.service.rollouts import Rollout, Trainer, TrainerRequest, text_in
+from rewardserve.serve.service.rollouts import (
+    Rollout,
+    Trainer,
+    TrainerRequest,
+    refuse_partial_groups,
+    text_in,
+)
 
 router = APIRouter(tags=["trainers"])
 
@@ -41,6 +47,8 @@ async def slime_reward(request: Request) -> Response:
     rollouts = [sample] if body.pairs is None else body.pairs
     result = await service_of(request).score_rollouts(body, rollouts, TRAINER, context_of(request))
     if body.pairs is None:
+        advice = "use --custom-rm-path rewardserve.clients.slime.reward with --group-rm"
+        refuse_partial_groups(result, f"slime sends this route one at a time; {advice}")
         return json_response(result.scores[0])
     return await result_response(request, result, scores=result.scores, details=result.details)
 
