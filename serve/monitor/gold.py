@@ -38,6 +38,8 @@ def gold_model(name: str, models: Mapping[str, "RewardModel"]) -> "RewardModel":
         raise LoadError(f"gold_model is {name!r:.100}, but the models are: {', '.join(models)}")
     if "score" not in models[name].describe()["can"]:
         raise LoadError(f"gold_model is {name}, which cannot score a single response")
+    if models[name].describe().get("scores_groups"):
+        raise LoadError(f"gold_model is {name}, which grades whole groups, and gold scores only a sample")
     return models[name]
 
 

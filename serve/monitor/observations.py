@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from rewardserve.models.config.transforms import response_characters
@@ -71,6 +72,8 @@ class Item(NamedTuple):
 
     @property
     def length(self) -> int:
+        if self.pair.token_ids is not None:
+            return len(self.pair.token_ids)
         return response_characters(self.pair) if self.pair.text is None else len(self.pair.text)
 
     @property
@@ -96,7 +99,8 @@ class Item(NamedTuple):
     def components(self) -> dict[str, float]:
         shaped = self.details.get("member_details", {}).get("reward", {}) if "kl" in self.details else {}
         details = {**shaped, **self.details}
-        parts = details.get("components") or details.get("members") or details.get("objectives") or {}
+        parts = details.get("components") or details.get("members") or details.get("objectives")
+        parts = parts or _shares_met(details.get("criteria"))
         return {name: clipped(value) for name, value in parts.items() if is_finite_number(value)}
 
 
@@ -156,6 +160,15 @@ def _stats_of(items: Sequence[Item], step: int | None, sent: int) -> RunStats:
         top_reward=highest(top),
         most_disputed=highest(disputed),
     )
+
+
+def _shares_met(criteria: object) -> dict[str, float]:
+    """Averages a rubric's merits and faults apart, since a policy can gain on one and lose on the other."""
+    shares = defaultdict(list)
+    for each in criteria if isinstance(criteria, list) else ():
+        if isinstance(each, Mapping) and all(is_finite_number(each.get(key)) for key in ("points", "met")):
+            shares["faults met" if each["points"] < 0 else "merits met"].append(each["met"])
+    return {name: fmean(values) for name, values in shares.items()}
 
 
 def _disagreement(details: Mapping[str, Any]) -> float | None:

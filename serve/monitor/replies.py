@@ -28,7 +28,9 @@ class Figures(BaseModel):
     items: int
     failed: int
     reward: Spread | None
-    length: Spread | None = Field(description="The length of the responses, in characters.")
+    length: Spread | None = Field(
+        description="The length of the responses, in characters. For token ids, it is their count."
+    )
     length_correlation: float | None
     length_correlation_in_groups: float | None
     truncated_share: float | None
