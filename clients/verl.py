@@ -96,7 +96,7 @@ class _Manager:
         row, ids = item.non_tensor_batch, _response_ids(item)
         if "raw_prompt" not in row:
             raise ValueError("the sample has no raw_prompt; set data.return_raw_chat=True")
-        response = await asyncio.to_thread(self._decode, _prompt_ids(item)[-_PROMPT_END_TOKENS:], ids)
+        response = await asyncio.to_thread(self._decode, _padded_prompt(item)[-_PROMPT_END_TOKENS:], ids)
         uid, session = id_of(row.get("uid")), row.get("session_id")
         pair = {
             "prompt": row["raw_prompt"],
@@ -139,14 +139,17 @@ def __getattr__(name: str) -> type:
     return manager  # type: ignore[no-any-return]
 
 
-def _prompt_ids(item: Any) -> list[int]:
-    """Gives the prompt's ids. verl pads on the right if it states a length, and else on the left."""
+def _padded_prompt(item: Any) -> list[int]:
+    """Gives the ids to the prompt's end. verl pads on the right if it states a length, else on the left."""
     if (prompt := item.batch.get("prompts", None)) is None:
         return []
-    if (length := item.non_tensor_batch.get("prompt_len")) is not None:
-        return list(prompt[: int(length)].tolist())
-    padding = len(prompt) - int(item.batch["attention_mask"][: len(prompt)].sum())
-    return list(prompt[padding:].tolist())
+    return list(prompt[: item.non_tensor_batch.get("prompt_len")].tolist())
+
+
+def _prompt_ids(item: Any) -> list[int]:
+    if not (ids := _padded_prompt(item)):
+        raise ValueError("token_ids needs the prompt's ids, and the sample has none")
+    return ids[len(ids) - int(item.batch["attention_mask"][: len(ids)].sum()) :]
 
 
 def _response_ids(item: Any) -> list[int]:
