@@ -23,7 +23,7 @@ class InputRow:
 
     @classmethod
     def of(cls, record: Record) -> "InputRow":
-        return cls(record, examples_of(record.fields, record.where))
+        return cls(record, examples_of(record.fields, record.where, or_ids=True))
 
     @property
     def is_single(self) -> bool:
@@ -50,6 +50,8 @@ class ScoredResponse:
     def turns(self) -> tuple[Any, Any]:
         """The prompt and the response, in the form in which they are written."""
         pair = self.row.examples[self.index].pair
+        if "token_ids" in pair:
+            raise DataError(f"{self.row.record.where} has only token_ids, and --pairs writes text")
         if "messages" in pair:
             start = last_turn_start(pair["messages"])
             return pair["messages"][:start], pair["messages"][start:]
