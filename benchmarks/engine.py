@@ -37,6 +37,7 @@ TOO_SLOW_UNSHARED = ("16k_prompt",)
 OURS = {
     "ours": {},
     "ours fp8": {"quantization": "fp8"},
+    "ours w8a8": {"quantization": "w8a8"},
     "ours int8-weights": {"quantization": "int8-weights"},
     "ours deterministic": {"deterministic": True},
 }

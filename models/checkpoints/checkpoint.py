@@ -18,10 +18,12 @@ from rewardserve.models.checkpoints.files import (
     weight_files,
 )
 from rewardserve.models.checkpoints.hub import download, first_line
+from rewardserve.models.checkpoints.quantized_weights import join_quantized
 from rewardserve.models.checkpoints.tensors import StoredTensor, list_tensors
 from rewardserve.models.checkpoints.tokenizer_file import following_file
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.engine.inputs import Adapter
+from rewardserve.models.engine.saved_format import SavedFormat
 
 _FULL_FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 
@@ -54,6 +56,7 @@ class Checkpoint:
 
     @cached_property
     def tensors(self) -> dict[str, StoredTensor]:
+        """The tensors by name. A quantized weight and its scales are one, which loads in floating point."""
         files = weight_files(self.folder)
         if not files:
             raise LoadError(f"{self} holds no weights: no model.safetensors, pytorch_model.bin or shards")
@@ -65,7 +68,12 @@ class Checkpoint:
                     f"{tensor.file.name}; remove the one that is not wanted"
                 )
             tensors[tensor.name] = tensor
-        return tensors
+        return join_quantized(tensors, self.saved_format)
+
+    @cached_property
+    def saved_format(self) -> SavedFormat | None:
+        """How the weights were quantized before they were saved, if they were."""
+        return SavedFormat.declared_in(self.raw_config)
 
     @property
     def side_tensors(self) -> set[str]:
@@ -96,6 +104,11 @@ class Checkpoint:
     def made_from(self) -> str:
         """The name or path of the model that this one was loaded from before it was saved, if it says."""
         return str(self.raw_config.get("_name_or_path") or "")
+
+    @property
+    def base_path(self) -> str:
+        """The hub name or folder that holds the backbone's weights."""
+        return self.path
 
     def load_adapter(self) -> Adapter | None:
         """Returns the LoRA adapter that has to be added to the weights in `folder`, if any."""
@@ -135,7 +148,12 @@ class Checkpoint:
 
     def head_tensor(self, name: str, device: torch.device | str, rows: Sequence[int] | None = None) -> Tensor:
         """Loads a tensor in float32 straight from its file, so that no dtype or quantization touches it."""
-        tensor = self.tensors[name].load()
+        return self.as_float32(name, self.tensors[name].load(), device, rows)
+
+    def as_float32(
+        self, name: str, tensor: Tensor, device: torch.device | str, rows: Sequence[int] | None = None
+    ) -> Tensor:
+        """Refuses a head's tensor unless it holds finite floats."""
         if tensor.dtype not in _FULL_FLOATS:
             raise LoadError(f"{self} stores its head {name} quantized, as {tensor.dtype}; it must be a float")
         if rows is not None:

@@ -47,6 +47,8 @@ def open_base(settings: ModelSettings) -> Family:
     found = open_family(settings.path, settings.revision, settings.layout, or_language_model=True)
     if isinstance(found.checkpoint, LoraCheckpoint):
         raise LoadError(f"{found.checkpoint} is an adapter; merge it into its base, and fit on that")
+    if found.checkpoint.saved_format:
+        raise LoadError(f"{found.checkpoint} was saved quantized; fit on the unquantized checkpoint")
     if isinstance(found, NamedClassifier | LanguageModel):  # Any recipe is for the head that is replaced.
         found = (LanguageModel if isinstance(found, LanguageModel) else Classifier)(found.checkpoint)
     if found.name not in _FITTABLE_FAMILIES or found.whole_classifier:
@@ -97,4 +99,4 @@ def _classifier(base: Family, labels: Sequence[str]) -> PreTrainedModel:
     config.id2label = dict(enumerate(labels))
     config.label2id = {label: index for index, label in enumerate(labels)}
     config.problem_type = None
-    return build_skeleton(AutoModelForSequenceClassification, config, base.checkpoint)
+    return copy.deepcopy(build_skeleton(AutoModelForSequenceClassification, config, base.checkpoint))

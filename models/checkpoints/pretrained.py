@@ -4,6 +4,8 @@ import copy
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -55,13 +57,28 @@ def load_strictly(
 
 
 def build_skeleton(model_class: Any, config: PreTrainedConfig, checkpoint: Checkpoint) -> PreTrainedModel:
-    """Builds the model that transformers would, with no memory behind its weights."""
+    """Builds the model that transformers would, with no memory behind its weights.
+
+    Equal configs get the same object, so copy it before changing it.
+    """
     try:
-        with torch.device("meta"):
-            model = model_class.from_config(copy.deepcopy(config), trust_remote_code=False)
+        return _skeleton(model_class, _ConfigKey(config, config.to_json_string(use_diff=False)))
     except Exception as error:  # Each model class trips over a bad config in its own way.
         raise LoadError(f"no model can be built from the config of {checkpoint}: {error}") from error
-    return cast(PreTrainedModel, model)
+
+
+@dataclass(frozen=True)
+class _ConfigKey:
+    config: PreTrainedConfig = field(compare=False)
+    contents: str
+
+
+@lru_cache(maxsize=8)
+def _skeleton(model_class: Any, key: _ConfigKey) -> PreTrainedModel:
+    with torch.device("meta"):
+        return cast(
+            PreTrainedModel, model_class.from_config(copy.deepcopy(key.config), trust_remote_code=False)
+        )
 
 
 def unknown_tensors(checkpoint: Checkpoint, skeleton: PreTrainedModel, heads: Collection[str]) -> list[str]:

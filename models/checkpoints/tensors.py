@@ -15,6 +15,7 @@ from rewardserve.models.checkpoints.hub import first_line
 from rewardserve.models.core.errors import LoadError
 
 _MOST_NAMES_SHOWN = 8
+_BYTE_DTYPES = ("F8", "I8", "U8")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class StoredTensor:
     file: Path
     name: str
     shape: tuple[int, ...]
+    in_bytes: bool = False
+    """True if each stored value is one byte, which is no weight until something scales it."""
 
     def load(self) -> Tensor:
         if self.file.suffix != ".safetensors":
@@ -32,9 +35,21 @@ class StoredTensor:
             tensor: Tensor = stored.get_tensor(self.name)
         return tensor.clone()
 
+    def mapped(self, files: "MappedFiles") -> Tensor:
+        """Returns the values with no copy, where the format allows."""
+        return files[self.file][self.name]
+
     def equals(self, other: "StoredTensor") -> bool:
         """Compares the values, whatever the two dtypes."""
         return self.shape == other.shape and bool((self.load() == other.load()).all())
+
+
+class MappedFiles(dict[Path, dict[str, Tensor]]):
+    """The tensors of each file that is asked for, memory-mapped where the format allows."""
+
+    def __missing__(self, file: Path) -> dict[str, Tensor]:
+        self[file] = load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
+        return self[file]
 
 
 def list_tensors(file: Path) -> list[StoredTensor]:
@@ -42,10 +57,14 @@ def list_tensors(file: Path) -> list[StoredTensor]:
         raise LoadError(f"the weights file {file} is missing")
     try:
         if file.suffix != ".safetensors":
-            return [StoredTensor(file, name, tuple(each.shape)) for name, each in _unpickle(file).items()]
+            tensors = _unpickle(file).items()
+            return [StoredTensor(file, name, tuple(each.shape), each.itemsize == 1) for name, each in tensors]
         with safe_open(file, "pt") as stored:
             names = stored.keys()
-            return [StoredTensor(file, name, tuple(stored.get_slice(name).get_shape())) for name in names]
+            return [
+                StoredTensor(file, name, tuple(each.get_shape()), each.get_dtype().startswith(_BYTE_DTYPES))
+                for name, each in zip(names, map(stored.get_slice, names), strict=True)
+            ]
     except pickle.UnpicklingError as error:
         raise LoadError(f"{file} is corrupt or holds more than weights, so it was not loaded") from error
     except (SafetensorError, OSError, RuntimeError, EOFError, LookupError, AttributeError) as error:
@@ -53,9 +72,9 @@ def list_tensors(file: Path) -> list[StoredTensor]:
 
 
 def map_tensors(tensors: Iterable[StoredTensor]) -> Iterator[tuple[str, Tensor]]:
-    """Yields every tensor in these tensors' files, memory-mapped where the format allows."""
-    for file in dict.fromkeys(each.file for each in tensors):
-        yield from (load_file(file) if file.suffix == ".safetensors" else _unpickle(file)).items()
+    """Yields each tensor under its stored name, memory-mapped where the format allows."""
+    files = MappedFiles()
+    return ((each.name, each.mapped(files)) for each in tensors)
 
 
 def name_some(names: Iterable[str]) -> str:

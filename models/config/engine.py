@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from rewardserve.models.core.records import Count, Record, at_least
 
 DType = Literal["auto", "float32", "bfloat16", "float16"]
-Quantization = Literal["none", "int8", "nf4", "int8-weights", "fp8"]
+Quantization = Literal["none", "int8", "nf4", "int8-weights", "fp8", "w8a8"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class EngineSettings(Record):
     dtype: DType = "auto"
     """`auto` is the checkpoint's dtype where the hardware runs it natively, and otherwise `float32`."""
     quantization: Quantization = "none"
-    """How the weights are quantized. `rewardserve check` measures what that does to the scores."""
+    """How the weights are quantized. `none` runs them as they were saved. `rewardserve check` measures it."""
     gpus: Count = 1
     """How many GPUs the layers are spread over. Its flag is `--gpus-per-replica`."""
     max_batch_tokens: Count | None = None

@@ -40,6 +40,8 @@ class ModelSettings(Record):
     """The checkpoint's family. By default it is recognised from the checkpoint's tensors."""
     revision: Text | None = None
     """A branch, tag or commit on the hub. By default it is the main branch."""
+    base_model: Text | None = None
+    """The hub name or folder of a LoRA adapter's base, if it is no longer where the adapter says."""
     max_length: Count | None = None
     """The longest input, in tokens. By default it is all that the model can take."""
     max_characters: Count | None = None
@@ -72,14 +74,15 @@ class ModelSettings(Record):
     """The text of the `chat_template` file, as `prepare` found it."""
 
     def validate(self) -> None:
-        if self.path is None and (given := [key for key in FORMAT_KEYS if getattr(self, key) is not None]):
+        keys = (*FORMAT_KEYS, "base_model")
+        if self.path is None and (given := [key for key in keys if getattr(self, key) is not None]):
             raise LoadError(f"{given[0]} is for a model with a checkpoint, and this one has no path")
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> "ModelSettings":
         """Reads flat keys, and leaves any that it does not know for the kind. A null keeps its default."""
         given = {key: value for key, value in keys.items() if value is not None}
-        for key in ("path", "chat_template"):
+        for key in ("path", "base_model", "chat_template"):
             if isinstance(given.get(key), os.PathLike):
                 given[key] = os.fspath(given[key])
         if given.get("deterministic") in (0, 1, "true"):

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from rewardserve.models.engine.saved_format import saved_format
+
 TreeBackend = Literal["fused", "packed"]
 
 # Some architectures keep their attention window only in the mask, and go wrong only on inputs longer than
@@ -49,6 +51,8 @@ def tree_backend_of(config: Any) -> TreeBackend | None:
 def obstacle_to_sharing(config: Any) -> str | None:
     """Says why a token's state may depend on the tokens after it, so that no prefix can be shared."""
     text = config.get_text_config()
+    if (saved := saved_format(config)) and saved.layout == "foreign":
+        return f"only the library for {saved.name} can run its layers"
     if looks_both_ways(text):
         return "its attention looks both ways"
     # Dynamic positions change only past the model's limit, and no longer input is accepted.

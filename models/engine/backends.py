@@ -38,6 +38,7 @@ from rewardserve.models.engine.selfcheck import Prepare, SelfCheck
 from rewardserve.models.engine.weights.adapters import Adapters
 from rewardserve.models.engine.weights.loading import ModelLoader, load_weights
 from rewardserve.models.engine.weights.projections import Projector
+from rewardserve.models.engine.weights.trial import SpeedTrial
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ def open_backend(
         gc.collect()
         model = load_weights(loader, config, settings)
 
+    notes += SpeedTrial.of_layers(model, settings).notes()
     padded = _padded_runner(model, settings, whole_classifier, notes)
     adapters = Adapters(model)
     adapters.hook_into(model)
@@ -178,6 +180,7 @@ def _tree_backend(name: TreeBackend, model: Any, settings: EngineSettings, notes
         decoder = FusedDecoder(model, attention, projector)
     else:
         decoder = HuggingFaceDecoder(model, layout, attentions, projector)
+    notes += projector.speed_notes()
     projector.warm_up()
     if isinstance(decoder, FusedDecoder) and GraphedDecoder.suits(decoder, layout.devices, settings):
         decoder = GraphedDecoder(decoder, device, adapters)

@@ -11,6 +11,7 @@ from transformers import PretrainedConfig
 from rewardserve.models.config.engine import DType, EngineSettings
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.engine.inputs import Ints
+from rewardserve.models.engine.saved_format import with_saved_format
 
 _FP8_CAPABILITY = (8, 9)
 _CPU_BATCH_TOKENS = 1024  # larger batches fall out of the processor's caches and are no faster
@@ -27,11 +28,7 @@ def share_memory(host: float, gpu: float) -> None:
 
 def resolve_settings(settings: EngineSettings, config: PretrainedConfig) -> EngineSettings:
     """Replaces an `auto` device and dtype with real ones, and refuses what this machine cannot do."""
-    if getattr(config, "quantization_config", None):
-        raise LoadError(
-            "this checkpoint was saved quantized, which is not supported: "
-            "give the unquantized one, with the quantization setting if it has to be smaller"
-        )
+    settings = with_saved_format(settings, config)
     device = _resolve_device(settings)
     dtype = _native_dtype(config, device) if settings.dtype == "auto" else settings.dtype
     if settings.quantization == "fp8":

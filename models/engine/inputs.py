@@ -132,3 +132,5 @@ class EngineInfo:
     kernels: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     """Messages for the operator that say why a faster backend or kernel is not in use."""
+    saved_quantization: str | None = None
+    """The format in which the checkpoint stores its weights, if that is not floating point."""

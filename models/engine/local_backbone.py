@@ -16,6 +16,7 @@ from rewardserve.models.engine.hardware import resolve_settings
 from rewardserve.models.engine.inputs import Adapter, BatchReport, EngineInfo, EngineInput, EngineOutput, Head
 from rewardserve.models.engine.offload import Offloaded
 from rewardserve.models.engine.runners.base import Runner
+from rewardserve.models.engine.saved_format import saved_format
 from rewardserve.models.engine.scheduler import Scheduler
 from rewardserve.models.engine.weights.loading import ModelLoader
 
@@ -52,6 +53,7 @@ class LocalBackbone:
             deterministic=settings.deterministic,
             kernels=backend.kernels,
             notes=tuple(notes),
+            saved_quantization=saved.name if (saved := saved_format(config)) else None,
         )
         self.check_adapter = backend.runner.adapters.check
         """Raises LoadError for an adapter that was made for another model."""

@@ -36,7 +36,7 @@ class SelfCheck:
         self._sequences = [EngineInput(row, range(len(stem), len(row)), reusable=len(stem)) for row in rows]
         self._expected = self._plain_states(model)
         self.tolerance = 1e-3
-        if settings.quantization in ("int8", "fp8"):
+        if settings.quantization in ("int8", "fp8", "w8a8"):
             self.tolerance = min(0.1 + 1.5 * self._drift(model), _LOOSEST)
         elif settings.dtype != "float32":
             self.tolerance = min(max(narrow_tolerance, 2 * self._drift(model)), _LOOSEST)

@@ -18,6 +18,7 @@ from rewardserve.models.engine.faults import device_lost, fault_from
 from rewardserve.models.engine.hardware import batch_tokens
 from rewardserve.models.engine.offload import Offloaded
 from rewardserve.models.engine.weights.loading import load_weights
+from rewardserve.models.engine.weights.trial import SpeedTrial
 from rewardserve.models.generation.base import GenerationSettings, Generator, SampleRequest, SampleResult
 from rewardserve.models.generation.batch import GenerationBatch, PendingSample
 from rewardserve.models.runtime.resources import Resources
@@ -39,6 +40,7 @@ class _Weights:
                 "the copy of the model that generates does not fit in the GPU's memory: "
                 "quantize it, use more GPUs, or name an endpoint"
             ) from None
+        SpeedTrial.of_layers(self.model, engine).notes()  # It logs a warning if the quantization is slower.
         stated = self.model.generation_config.eos_token_id
         ends = [*(stated if isinstance(stated, list) else [stated]), family.tokenizer.eos_token_id]
         self.stop_ids = {one for one in ends if one is not None}

@@ -188,7 +188,8 @@ def _reference_settings(settings: ModelSettings, config: ImplicitSettings) -> Mo
     path = config.reference_model
     path = os.fspath(path) if isinstance(path, os.PathLike) else path
     own = replace(settings, path=path, revision=config.reference_revision, digest=config.reference_digest)
-    return replace(own, layout=None, chat_template=None, chat_template_kwargs=None)  # It is given only ids.
+    # It is given only ids.
+    return replace(own, base_model=None, layout=None, chat_template=None, chat_template_kwargs=None)
 
 
 def _details(item: ImplicitItem) -> dict[str, Any]:

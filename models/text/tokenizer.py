@@ -8,7 +8,6 @@ import threading
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -18,6 +17,7 @@ from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.text.batching import Batchable, PackedIds, Tokenized, TokenizedTexts, TokenizeRequest
 from rewardserve.models.text.cache import TextCache
 from rewardserve.models.text.marked_text import MarkedText, Span
+from rewardserve.models.text.shared_backend import derived, unchanging_copy
 from rewardserve.models.text.special_tokens import RenamedTokenizer, any_of, boundaries, is_special
 
 _PROMPT_CACHE_BYTES = 64 * 2**20
@@ -38,10 +38,7 @@ class SafeTokenizer:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise LoadError(f"{type(tokenizer).__name__} is not supported: the model needs a tokenizer.json")
         self.original, self.templates = tokenizer, dict(templates)
-        self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        self._backend.no_padding()
-        self._backend.no_truncation()
-        self.digest = hashlib.sha256(self._backend.to_str().encode()).hexdigest()
+        self._backend, self.digest, self.highest_id = unchanging_copy(tokenizer.backend_tokenizer)
 
         declared, markup = set(tokenizer.all_special_tokens), "".join(templates.values()) + markup
         added = self._backend.get_added_tokens_decoder()
@@ -53,18 +50,16 @@ class SafeTokenizer:
         self._unknown = tokenizer.unk_token
         self._boundaries = boundaries(specials.values(), added.values())
         self._ignored = [one for one in _UNPRINTABLE if not _ids(self._backend, one)]
-        self.highest_id: int = max(self._backend.get_vocab().values())
 
         self._renamed: RenamedTokenizer | None = None
         self._renaming = threading.Lock()
         self._prompts = TextCache[PackedIds](_PROMPT_CACHE_BYTES)
         self._guarded_prompts = TextCache[PackedIds](_GUARDED_CACHE_BYTES)
 
-    @cached_property
+    @property
     def vocabulary_digest(self) -> str:
         """A digest that is equal for tokenizers in which every id stands for the same token."""
-        tokens = [self._backend.id_to_token(index) for index in range(self.highest_id + 1)]
-        return hashlib.sha256(json.dumps(tokens).encode()).hexdigest()[:16]
+        return derived(self._backend, _vocabulary_digest)
 
     def decode(self, ids: Sequence[int]) -> str:
         text: str = self._backend.decode(list(ids), skip_special_tokens=False)
@@ -229,6 +224,11 @@ class SafeTokenizer:
             if self._renamed is None:
                 self._renamed = RenamedTokenizer(self._backend, self.special_tokens)
             return self._renamed
+
+
+def _vocabulary_digest(backend: Tokenizer) -> str:
+    tokens = [backend.id_to_token(index) for index in range(max(backend.get_vocab().values()) + 1)]
+    return hashlib.sha256(json.dumps(tokens).encode()).hexdigest()[:16]
 
 
 def _packed(ids: list[int]) -> PackedIds:

@@ -24,9 +24,10 @@ def _json_object(text: str) -> dict[str, Any]:
 # The key in a model's settings, its flag, the flag's type and its help.
 _MODEL_FLAGS: list[tuple[str, str, Callable[[str], Any], str]] = [
     ("revision", "--revision", str, "a branch, tag or commit on the hub"),
+    ("base_model", "--base-model", str, "where an adapter's base is, if it has moved"),
     ("device", "--device", str, "auto (the default), cpu, cuda or cuda:N"),
     ("dtype", "--dtype", str, "auto (the default), float32, bfloat16 or float16"),
-    ("quantization", "--quantization", str, "none (the default), int8, int8-weights, nf4 or fp8"),
+    ("quantization", "--quantization", str, "none (the default), int8, int8-weights, nf4, fp8 or w8a8"),
     ("max_length", "--max-length", int, "the longest input in tokens (default: the model's limit)"),
     ("chat_template", "--chat-template", str, "a Jinja file, or none (default: the checkpoint's)"),
     ("chat_template_kwargs", "--chat-template-kwargs", _json_object, "the template's variables, as JSON"),

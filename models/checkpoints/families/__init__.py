@@ -31,6 +31,7 @@ def open_family(
     template_source: str | None = None,
     template_variables: Mapping[str, Any] | None = None,
     pad_token: str | None = None,
+    base_model: str | None = None,
 ) -> Family:
     """Opens a checkpoint as the family that is named, else as its own name or its tensors suggest.
 
@@ -38,9 +39,9 @@ def open_family(
     """
     chosen = _named(name) if name else _by_hub_name(path)
     if chosen:
-        family = chosen(with_base(chosen.locate(path, revision)))
+        family = chosen(with_base(chosen.locate(path, revision), base_model))
     else:
-        checkpoint = with_base(Checkpoint(path, revision))
+        checkpoint = with_base(Checkpoint(path, revision), base_model)
         copied = family_by_name(checkpoint, path, all_families().values())
         family = (copied or _by_tensors(checkpoint, or_language_model))(checkpoint)
     family.choose_template(template_source, template_variables)

@@ -14,17 +14,17 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
-from tokenizers.processors import TemplateProcessing
 from torch import Tensor
 from torch.nn.functional import linear
 from transformers import AutoModel, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from rewardserve.models.checkpoints.checkpoint import Checkpoint
-from rewardserve.models.checkpoints.pretrained import load_strictly
+from rewardserve.models.checkpoints.quantized_loading import load_saved
 from rewardserve.models.config.settings import NONE
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.engine.inputs import Head
 from rewardserve.models.text import TextEncoder, make_encoder
+from rewardserve.models.text.shared_backend import stop_adding_special_tokens
 from rewardserve.models.text.templates.chat_template import template_sources
 from rewardserve.models.text.templates.settings import with_variables
 
@@ -90,7 +90,7 @@ class Family:
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
         if backend is not None and backend.num_special_tokens_to_add(False):
             self.saved_post_processor = backend.post_processor
-            backend.post_processor = TemplateProcessing(single="$A")
+            stop_adding_special_tokens(self.tokenizer)
 
     @property
     def trained_with_special_tokens(self) -> bool:
@@ -176,8 +176,8 @@ class Family:
         return make_encoder(self.tokenizer, max_length=max_length, text_pair=False)
 
     def _load(self, model_class: Any, **kwargs: Any) -> PreTrainedModel:
-        folder, config = self.checkpoint.folder, copy.deepcopy(self.config)
-        return load_strictly(model_class, folder, used_elsewhere=self.head_tensors, config=config, **kwargs)
+        config = copy.deepcopy(self.config)
+        return load_saved(model_class, self.checkpoint, config, used_elsewhere=self.head_tensors, **kwargs)
 
 
 class HeadFamily(Family, ABC):

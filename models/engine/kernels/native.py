@@ -18,7 +18,7 @@ from rewardserve.models.engine.inputs import Ints
 from rewardserve.models.engine.kernels.portable import AttentionSpec, Kernels, KeyTables, Norm, Rotation, Rows
 from rewardserve.models.engine.kernels.tiles import cut_tiles
 
-_SOURCES = [Path(__file__).with_name(name) for name in ("native.cpp", "matmul.cpp")]
+_SOURCES = tuple(Path(__file__).with_name(name) for name in ("native.cpp", "matmul.cpp"))
 _HEADER = Path(__file__).with_name("vectors.h")
 _FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fno-strict-aliasing", "-fopenmp")
 _SUFFIXES = {torch.float32: "float32", torch.bfloat16: "bfloat16"}
@@ -30,7 +30,7 @@ class NativeKernels(Kernels):
     def __init__(self, dtype: torch.dtype, *head_widths: int) -> None:
         if dtype not in _SUFFIXES:
             raise ValueError(f"they do not cover {dtype}")
-        self._library = _load_library(os.environ.get("CXX", "c++"))
+        self._library = load_library(os.environ.get("CXX", "c++"))
         self._dtype = dtype
         self._lanes: int = self._library.lanes()
         if any(width % self._lanes for width in head_widths):
@@ -96,10 +96,10 @@ class NativeKernels(Kernels):
 
     def _call(self, name: str, *arguments: Tensor | int | float | None) -> None:
         function = self._library[f"{name}_{_SUFFIXES[self._dtype]}"]
-        function(*map(_as_c, (*arguments, torch.get_num_threads())))
+        function(*map(as_c, (*arguments, torch.get_num_threads())))
 
 
-def _as_c(value: Tensor | int | float | None) -> ctypes.c_void_p | ctypes.c_int64 | ctypes.c_double:
+def as_c(value: Tensor | int | float | None) -> ctypes.c_void_p | ctypes.c_int64 | ctypes.c_double:
     if isinstance(value, float):
         return ctypes.c_double(value)
     if isinstance(value, int):
@@ -108,11 +108,11 @@ def _as_c(value: Tensor | int | float | None) -> ctypes.c_void_p | ctypes.c_int6
 
 
 @functools.cache
-def _load_library(compiler: str) -> ctypes.CDLL:
+def load_library(compiler: str, files: tuple[Path, ...] = _SOURCES) -> ctypes.CDLL:
     command = [*shlex.split(compiler), *_FLAGS]
     # The predefined macros name the compiler and the instruction sets, so machines can share a cache folder.
     macros = _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
-    sources = b"".join(file.read_bytes() for file in (*_SOURCES, _HEADER))
+    sources = b"".join(file.read_bytes() for file in (*files, _HEADER))
     digest = hashlib.sha256(repr(command).encode() + macros + sources).hexdigest()[:16]
     folder = cache_folder()
     library = folder / f"kernels-{digest}.so"
@@ -120,7 +120,7 @@ def _load_library(compiler: str) -> ctypes.CDLL:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             built = Path(scratch, library.name)
-            _run([*command, "-shared", "-fPIC", *map(str, _SOURCES), "-o", str(built)])
+            _run([*command, "-shared", "-fPIC", *map(str, files), "-o", str(built)])
             built.replace(library)
     return ctypes.CDLL(str(library))
 

@@ -69,6 +69,8 @@ class Kernels:
     name = "torch"
     recordable = False
     """True if a forward pass depends only on tables on the device, so that a CUDA graph can replay it."""
+    narrows_to_int8 = False
+    """True if the norm and the gate can give rotated int8 rows. Otherwise w8a8's matmul narrows its own."""
 
     def downcast(self, rows: Tensor, dtype: torch.dtype) -> Rows:
         if dtype != FP8:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rewardserve.models.engine.inputs import Ints
 from rewardserve.models.engine.kernels import triton_source
+from rewardserve.models.engine.kernels.int8.triton_launch import narrow_by_row
 from rewardserve.models.engine.kernels.portable import (
     FP8,
     AttentionSpec,
@@ -43,6 +44,7 @@ class TritonKernels(Kernels):
 
     name = "Triton"
     recordable = True
+    narrows_to_int8 = True
 
     def __init__(self, device: torch.device, dtype: torch.dtype, *head_widths: int) -> None:
         self.tiling = _tiling_for(dtype, max(head_widths))
@@ -91,6 +93,8 @@ def _block(width: int) -> int:
 
 
 def _by_row(kernel: Any, inputs: tuple[Any, ...], width: int, dtype: torch.dtype) -> Rows:
+    if dtype == torch.int8:
+        return narrow_by_row(kernel, inputs, width)
     rows = len(inputs[0])
     values = inputs[0].new_empty(rows, width, dtype=dtype)
     scales = inputs[0].new_empty(rows, 1, dtype=torch.float32) if dtype == FP8 else None

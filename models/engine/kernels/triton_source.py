@@ -6,6 +6,8 @@ Row counts are never arguments, so that no size of batch makes Triton compile ag
 import triton
 import triton.language as tl
 
+from rewardserve.models.engine.kernels.int8.triton_source import store_rotated
+
 HIDDEN = tl.constexpr(-1e30)
 LOG2_E = tl.constexpr(1.4426950408889634)
 FP8_MAX = tl.constexpr(448.0)
@@ -13,12 +15,15 @@ FP8_MAX = tl.constexpr(448.0)
 
 @triton.jit
 def _store_row(out, scales, row, values, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    if scales is not None:
-        scale = tl.maximum(tl.max(tl.abs(values), 0), 1e-12) / FP8_MAX
-        tl.store(scales + row, scale)
-        values = values * (1.0 / scale)
-    columns = tl.arange(0, BLOCK)
-    tl.store(out + row * WIDTH + columns, values.to(out.dtype.element_ty), columns < WIDTH)
+    if out.dtype.element_ty == tl.int8:
+        store_rotated(out, scales, row, values, WIDTH, BLOCK)
+    else:
+        if scales is not None:
+            scale = tl.maximum(tl.max(tl.abs(values), 0), 1e-12) / FP8_MAX
+            tl.store(scales + row, scale)
+            values = values * (1.0 / scale)
+        columns = tl.arange(0, BLOCK)
+        tl.store(out + row * WIDTH + columns, values.to(out.dtype.element_ty), columns < WIDTH)
 
 
 @triton.jit

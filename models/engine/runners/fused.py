@@ -34,7 +34,7 @@ class FusedDecoder:
         self._embed = model.embed_tokens
         self._rotary = model.rotary_emb
         self._final_norm = _norm(model.norm)
-        self._matmul_dtype = projector.input_dtype
+        self._qkv_dtype, self._matmul_dtype = projector.qkv_input_dtype, projector.input_dtype
         self._layers = []
         while len(model.layers):
             self._layers.append(_fuse(model.layers.pop(0), model.config, projector))
@@ -66,7 +66,7 @@ class FusedDecoder:
         """Returns the float32 residual stream, and the update that the next norm will add to it."""
         layer, shape = self._layers[index], self.attention.shape
         kernels = self.attention.kernels[residual.device.type]
-        normed = kernels.add_and_norm(residual, update, layer.attention_norm, self._matmul_dtype)
+        normed = kernels.add_and_norm(residual, update, layer.attention_norm, self._qkv_dtype)
         heads = layer.query_key_value(normed).view(len(residual), -1, shape.width)
         kernels.rotate(heads, shape.query_heads, shape.key_heads, rotation, layer.head_norms)
         queries = heads[:, : shape.query_heads]

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from torch import Tensor, nn
+from torch import Tensor, int8, nn
 
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.engine.inputs import Adapter
+from rewardserve.models.engine.kernels.int8.rotation import restore_inputs
 from rewardserve.models.engine.kernels.portable import Rows, ScaledRows
 from rewardserve.models.engine.weights.quantization import linear_layers
 
@@ -45,12 +46,22 @@ class Adapters:
     def _add_updates(self, sites: Sequence[_Site], inputs: Rows, outputs: Tensor) -> Tensor:
         if self.active is None or not any(site.name in self.active.layers for site in sites):
             return outputs
-        rows = inputs.values.float() * inputs.scales if isinstance(inputs, ScaledRows) else inputs
+        rows = _restored(inputs, sites[0].in_features)
         for site, part in zip(sites, outputs.split([site.out_features for site in sites], -1), strict=True):
             if site.name in self.active.layers:
                 down, up = self.active.placed(site.name, outputs.device, outputs.dtype)
                 part += rows.to(outputs.dtype) @ down.T @ up.T
         return outputs
+
+
+def _restored(inputs: Rows, width: int) -> Tensor:
+    if not isinstance(inputs, ScaledRows):
+        return inputs
+    return (
+        restore_inputs(inputs, width)
+        if inputs.values.dtype == int8
+        else inputs.values.float() * inputs.scales
+    )
 
 
 def attach(adapter: Adapter, model: nn.Module) -> None:

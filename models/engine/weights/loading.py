@@ -11,6 +11,7 @@ from rewardserve.models.config.engine import EngineSettings
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.core.watchdog import progressed
 from rewardserve.models.engine.hardware import devices_of
+from rewardserve.models.engine.saved_format import SavedFormat, saved_format
 from rewardserve.models.engine.weights.quantization import (
     HEAD_MODULES,
     ROW_SCALED,
@@ -19,7 +20,10 @@ from rewardserve.models.engine.weights.quantization import (
 )
 
 ModelLoader = Callable[..., PreTrainedModel]
-"""A function that loads a model, given keyword arguments of `from_pretrained`."""
+"""A function that loads a model, given keyword arguments of `from_pretrained`.
+
+For a quantized checkpoint it also takes `keep_quantized`. Without it, weights are widened.
+"""
 
 
 def load_weights(loader: ModelLoader, config: PretrainedConfig, settings: EngineSettings) -> PreTrainedModel:
@@ -27,6 +31,8 @@ def load_weights(loader: ModelLoader, config: PretrainedConfig, settings: Engine
     arguments: dict[str, Any] = {"dtype": dtype, **_placement(settings)}
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         arguments["attn_implementation"] = "eager"  # the default one can leave the cap out
+    if _keeps_saved_format(saved_format(config), settings):
+        arguments["keep_quantized"] = True
     if settings.quantization in ("int8", "nf4"):
         spared = [rf"(.*\.)?{name}(\..*)?$" for name in HEAD_MODULES]
         arguments["quantization_config"] = bitsandbytes_config(settings.quantization, dtype, spared)
@@ -35,7 +41,8 @@ def load_weights(loader: ModelLoader, config: PretrainedConfig, settings: Engine
         raise LoadError(f"the model does not fit on {settings.gpus} GPUs: give it more, or quantize it")
     if quantized_class := ROW_SCALED.get(settings.quantization):
         for name in [name for name, _ in linear_layers(model) if not _is_head(model, name)]:
-            model.set_submodule(name, quantized_class.quantize(model.get_submodule(name)))
+            if name.rpartition(".")[2] not in quantized_class.spares:
+                model.set_submodule(name, quantized_class.quantize(model.get_submodule(name)))
     if settings.quantization != "none":
         _check_quantized(model, settings)
     _detach_from_files(model)
@@ -49,6 +56,18 @@ def _detach_from_files(model: nn.Module) -> None:
         for tensor in (*module._parameters.values(), *module._buffers.values(), *vars(module).values()):
             if isinstance(tensor, torch.Tensor) and not tensor.untyped_storage().resizable():
                 tensor.data = tensor.data.clone()
+
+
+def _keeps_saved_format(saved: SavedFormat | None, settings: EngineSettings) -> bool:
+    """Tells whether to load a checkpoint's quantized layers as they are, or else widen them all first."""
+    if saved is None or saved.layout == "foreign":
+        return False
+    if saved.layout == "bitsandbytes":
+        return settings.quantization in ("none", saved.name)
+    # A CPU would spend longer on widening a weight for each batch than on multiplying by it.
+    return settings.quantization in ROW_SCALED or (
+        settings.quantization == "none" and settings.device != "cpu"
+    )
 
 
 def _report_progress(model: nn.Module) -> None:

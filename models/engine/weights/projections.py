@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rewardserve.models.config.engine import EngineSettings
+from rewardserve.models.engine.hardware import devices_of
+from rewardserve.models.engine.kernels.int8.choice import choose_matmul
 from rewardserve.models.engine.kernels.native import NativeKernels
 from rewardserve.models.engine.kernels.portable import FP8, Kernels
 from rewardserve.models.engine.weights import prepacked
 from rewardserve.models.engine.weights.adapters import Adapters
-from rewardserve.models.engine.weights.quantization import Fp8Linear, RowScaledLinear
+from rewardserve.models.engine.weights.quantization import Fp8Linear, RowScaledLinear, W8A8Linear
+from rewardserve.models.engine.weights.trial import SpeedTrial
 
 Projection = Callable[[Any], Tensor]
 """Maps [rows, inputs] in the projector's `input_dtype` to contiguous [rows, outputs] in the model's."""
@@ -28,33 +31,60 @@ class Projector:
 
     def __init__(self, settings: EngineSettings, kernels: Mapping[str, Kernels], adapters: Adapters) -> None:
         self._dtype: torch.dtype = getattr(torch, settings.dtype)
-        self.input_dtype = FP8 if settings.quantization == "fp8" else self._dtype
+        self.qkv_input_dtype = FP8 if settings.quantization == "fp8" else self._dtype
+        """The dtype in which the projection to queries, keys and values takes its rows."""
+        narrowed_early = settings.quantization == "w8a8" and all(
+            each.narrows_to_int8 for each in kernels.values()
+        )
+        self.input_dtype = torch.int8 if narrowed_early else self.qkv_input_dtype
+        """The dtype in which the MLP's projections take their rows."""
         self._kernels = kernels
         self._adapters = adapters
         self._prepacked: dict[torch.Size, prepacked.PrepackedLinear] = {}
         self.name = "torch"
         self._dense: _Linear = _torch_linear
-        if settings.device == "cpu" and settings.quantization == "none":
+        if settings.device == "cpu":
             choices = self._cpu_matmuls(kernels["cpu"])
             # A choice made by the clock could differ between two starts, and the last bits with it.
-            self.name = next(iter(choices)) if settings.deterministic else _fastest(choices, self._dtype)
+            # Rounding to int8 would magnify those bits.
+            fixed = settings.deterministic or settings.quantization == "w8a8"
+            self.name = next(iter(choices)) if fixed else _fastest(choices, self._dtype)
             self._dense = choices[self.name]
             self._prepacked.clear()
+        if settings.quantization == "w8a8":
+            self.name = f"{choose_matmul(devices_of(settings)[0]).name}; otherwise {self.name}"
+        elif settings.quantization != "none":
+            self.name = "torch"
+        self._trial = SpeedTrial(settings)
 
     def round_rows(self, rows: int) -> int:
         return prepacked.round_rows(rows) if self._prepacked else rows
 
     def join(self, layers: Sequence[Any]) -> Projection:
         """Returns one matmul that gives the layers' outputs side by side."""
-        return self._adapters.around(self._matmul(layers), layers)
+        matmul = self._matmul(layers)
+        self._trial.add(matmul, layers)
+        return self._adapters.around(matmul, layers)
+
+    def speed_notes(self) -> list[str]:
+        """Times the quantized projections built so far, and says so if unquantized ones would be faster."""
+        in_use = dict(self._prepacked)
+        notes = self._trial.notes(lambda weight: self._dense(weight, None))
+        self._prepacked = in_use
+        return notes
 
     def _matmul(self, layers: Sequence[Any]) -> Projection:
         first = layers[0]
         if isinstance(first, RowScaledLinear):
-            joined = type(first)(_join(layers, "values"), _join(layers, "scales"), _join_biases(layers))
+            parts = _join(layers, "values"), _join(layers, "scales"), _join_biases(layers)
+            joined = type(first)(*parts, first.in_features)
+            if isinstance(joined, W8A8Linear):
+                joined.output_dtype = self._dtype
             if isinstance(joined, Fp8Linear):
                 joined.kernels = self._kernels[first.values.device.type]
             return joined
+        if len(layers) == 1 and type(first) is not nn.Linear:
+            return lambda inputs: first(inputs).to(self._dtype)
         if any(type(layer) is not nn.Linear for layer in layers):
             return lambda inputs: torch.cat([layer(inputs) for layer in layers], dim=-1).to(self._dtype)
         return self._dense(_join(layers, "weight"), _join_biases(layers))

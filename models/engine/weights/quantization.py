@@ -11,6 +11,8 @@ from torch.nn import functional
 from transformers import BitsAndBytesConfig
 
 from rewardserve.models.config.engine import Quantization
+from rewardserve.models.engine.kernels.int8.choice import choose_matmul
+from rewardserve.models.engine.kernels.int8.rotation import narrow_weight
 from rewardserve.models.engine.kernels.portable import FP8, FP8_MAX, Kernels, Rows, ScaledRows
 
 HEAD_MODULES = (
@@ -25,11 +27,11 @@ HEAD_MODULES = (
 """The names that transformers gives to the layers above the backbone. They stay in floating point."""
 
 
-def bitsandbytes_config(quantization: Quantization, dtype: torch.dtype, spared: Sequence[str]) -> Any:
-    if quantization == "nf4":
+def bitsandbytes_config(quantization: str, dtype: torch.dtype, spared: Sequence[str]) -> Any:
+    if quantization != "int8":
         return BitsAndBytesConfig(
             load_in_4bit=True,
-            bnb_4bit_quant_type="nf4",
+            bnb_4bit_quant_type=quantization,
             bnb_4bit_compute_dtype=dtype,
             llm_int8_skip_modules=list(spared),
         )
@@ -40,26 +42,72 @@ def bitsandbytes_config(quantization: Quantization, dtype: torch.dtype, spared: 
     return BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=0.0, llm_int8_skip_modules=list(spared))
 
 
-class RowScaledLinear(nn.Module):
-    """Eight-bit weights with one scale for each output."""
+class ByteLinear(nn.Module):
+    """A linear layer whose weight is stored as 8-bit values and their scales."""
 
-    storage: torch.dtype
-    largest: float
-
-    def __init__(self, values: Tensor, scales: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, values: Tensor, scales: Tensor, bias: Tensor | None, in_features: int) -> None:
         super().__init__()
         self.values = values
         self.scales = scales
         self.bias = bias
-        self.out_features, self.in_features = values.shape
+        self.out_features, self.in_features = len(values), in_features
+
+
+class SavedLinear(ByteLinear):
+    """Keeps a weight as its checkpoint saved it, and widens it to `dtype` for each matmul.
+
+    `scales` is [outputs, groups], where a group is `group_width` inputs.
+    """
+
+    def __init__(
+        self, values: Tensor, scales: Tensor, bias: Tensor | None, group_width: int, dtype: torch.dtype
+    ) -> None:
+        super().__init__(values, scales, bias, values.shape[1])
+        self._group_width = group_width
+        self._dtype = dtype
+
+    @property
+    def weight(self) -> Tensor:
+        return widened(self.values, self.scales, self._group_width, self._dtype)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs, self.weight, self.bias)
+
+
+def widened(values: Tensor, scales: Tensor, group_width: int, dtype: torch.dtype) -> Tensor:
+    """Multiplies each group of a row's bytes by its float32 scale. The last group may be short."""
+    weight = values.to(dtype, copy=True)  # Every float dtype holds a byte's value exactly.
+    whole = values.shape[-1] // group_width
+    weight[..., : whole * group_width].unflatten(-1, (whole, group_width)).mul_(scales[..., :whole, None])
+    weight[..., whole * group_width :].mul_(scales[..., -1:])
+    return weight
+
+
+class RowScaledLinear(ByteLinear):
+    """Eight-bit weights with one scale for each output."""
+
+    storage: torch.dtype
+    largest: float
+    spares: tuple[str, ...] = ()
+    """The names of the backbone's layers that are left as they are."""
 
     @classmethod
     def quantize(cls, layer: Any) -> "RowScaledLinear":
+        bias = None if layer.bias is None else layer.bias.detach()
+        return cls(*cls._narrow(layer), bias, layer.in_features)
+
+    @classmethod
+    def _narrow(cls, layer: Any) -> tuple[Tensor, Tensor]:
+        if (
+            isinstance(layer, SavedLinear)
+            and layer.values.dtype == cls.storage
+            and layer.scales.shape[1] == 1
+        ):
+            return layer.values.detach(), layer.scales.detach()[:, 0]
         weight = layer.weight.detach().float()
         scales = weight.abs().amax(1).clamp_min(1e-12) / cls.largest
         values = weight / scales[:, None]
-        values = values if cls.storage.is_floating_point else values.round()
-        return cls(values.to(cls.storage), scales, None if layer.bias is None else layer.bias.detach())
+        return (values if cls.storage.is_floating_point else values.round()).to(cls.storage), scales
 
 
 class Int8WeightsLinear(RowScaledLinear):
@@ -99,8 +147,41 @@ class Fp8Linear(RowScaledLinear):
         )
 
 
+class W8A8Linear(RowScaledLinear):
+    """Multiplies int8 weights by int8 activations, after a Hadamard rotation of both."""
+
+    # For their share of the work, these add the most error.
+    spares = ("q_proj", "k_proj", "v_proj", "qkv_proj", "query_key_value", "query", "key", "value")
+
+    def __init__(self, values: Tensor, scales: Tensor, bias: Tensor | None, in_features: int) -> None:
+        super().__init__(values, scales, None if bias is None else bias.float(), in_features)
+        self.matmul = choose_matmul(values.device)
+        self.output_dtype: torch.dtype | None = None
+        """Has to be set if the inputs come narrowed, as they then no longer show the model's dtype."""
+
+    @classmethod
+    def _narrow(cls, layer: Any) -> tuple[Tensor, Tensor]:
+        return narrow_weight(layer.weight.detach())
+
+    def forward(self, inputs: Rows) -> Tensor:
+        weight = ScaledRows(self.values, self.scales)
+        if isinstance(inputs, ScaledRows):
+            assert self.output_dtype is not None
+            return self.matmul(inputs, weight, self.bias, self.output_dtype)
+        outputs = self.matmul(inputs.reshape(-1, self.in_features), weight, self.bias, inputs.dtype)
+        return outputs.view(*inputs.shape[:-1], self.out_features)
+
+
 def linear_layers(model: nn.Module) -> list[tuple[str, Any]]:
-    return [(name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear | RowScaledLinear)]
+    return [(name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear | ByteLinear)]
 
 
-ROW_SCALED: dict[Quantization, type[RowScaledLinear]] = {"int8-weights": Int8WeightsLinear, "fp8": Fp8Linear}
+def is_quantized(layer: nn.Module) -> bool:
+    return isinstance(layer, ByteLinear) or type(layer).__module__.startswith("bitsandbytes")
+
+
+ROW_SCALED: dict[Quantization, type[RowScaledLinear]] = {
+    "int8-weights": Int8WeightsLinear,
+    "fp8": Fp8Linear,
+    "w8a8": W8A8Linear,
+}

@@ -218,6 +218,7 @@ class BackboneKind(Kind[Config, Item]):
 
     def describe(self) -> dict[str, Any]:
         chosen = {key: getattr(self.settings, key) for key in FORMAT_KEYS}
+        chosen["base_model"] = self.settings.base_model
         chosen["system_prompt"] = self.settings.kind_settings.get("system_prompt")
         chosen["vocabulary"] = self.encoder.vocabulary_digest if "token_ids" in self.reads_fields else None
         return {
@@ -266,6 +267,7 @@ def family_of(settings: ModelSettings) -> Family:
         template_source=_template_source(settings),
         template_variables=settings.chat_template_kwargs,
         pad_token=settings.pad_token,
+        base_model=settings.base_model,
     )
 
 
@@ -282,6 +284,7 @@ def pinned(settings: ModelSettings, family: Family) -> ModelSettings:
     return replace(
         settings,
         path=settings.path if family.checkpoint.revision else family.checkpoint.path,
+        base_model=settings.base_model and family.checkpoint.base_path,
         layout=family.name,
         revision=family.checkpoint.revision,
         max_length=family.max_length(settings.max_length),

@@ -66,6 +66,7 @@ class _PlainBackbone:
             placement = {"device_map": "balanced", "max_memory": free}
         capped = getattr(family.config.get_text_config(), "attn_logit_softcapping", None)
         attention = {"attn_implementation": "eager"} if capped else {}  # The default can leave the cap out.
+        # A checkpoint that was saved quantized is widened, unless only its own library can read it.
         self._model = family.load_model(dtype=getattr(torch, engine.dtype), **placement, **attention)
         if adapter := family.checkpoint.load_adapter():
             _merge(adapter, self._model)

@@ -10,6 +10,7 @@ from transformers import (
 )
 
 from rewardserve.models import LoadError, load
+from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.families import open_family
 from rewardserve.models.kinds import parse_settings
 from rewardserve.models.loading import build
@@ -169,3 +170,40 @@ def test_an_adapter_for_another_base_is_refused(tmp_path, adapter):
     other = save_language_model(tmp_path / "other", intermediate_size=96)
     with pytest.raises(LoadError, match="fit no linear layer"):
         load(edit_config(adapter, "adapter_config.json", base_model_name_or_path=str(other)))
+
+
+def test_base_model_names_a_base_that_has_moved(tmp_path):
+    base, folder = save_language_model(tmp_path / "base"), tmp_path / "adapter"
+    expected = peft_scores(save_adapter(folder, base), chat_ids(base))
+    with load(folder) as before:
+        moved = base.rename(tmp_path / "moved")
+        with pytest.raises(LoadError, match="If it has moved, set base_model"):
+            load(folder)
+        with load(folder, base_model=moved) as after:
+            assert after.score(PAIRS).scores == pytest.approx(expected, abs=1e-4)
+            assert (after.fingerprint, after.describe()["base_model"]) == (before.fingerprint, str(moved))
+        with load(folder, base_model=save_language_model(tmp_path / "other", seed=1)) as other:
+            assert other.fingerprint != before.fingerprint
+    with pytest.raises(LoadError, match="the base that base_model names cannot be used"):
+        load(folder, base_model=base)
+    with pytest.raises(LoadError, match="base_model is for a LoRA adapter"):
+        load(moved, base_model=moved)
+
+
+def test_adapters_read_their_tokenizer_once_and_keep_their_own_settings(tmp_path, base, saved, monkeypatch):
+    reads, read = [], Checkpoint.load_tokenizer
+    monkeypatch.setattr(
+        Checkpoint, "load_tokenizer", lambda *given, **how: reads.append(1) or read(*given, **how)
+    )
+    folders = [shutil.copytree(saved[0], tmp_path / name) for name in "abc"]
+    for folder, word in zip(folders, ("<shared>", "<shared>", "<own>"), strict=True):
+        tokenizer = chat_tokenizer("llama3")
+        tokenizer.add_tokens([word])
+        tokenizer.save_pretrained(folder)
+    bare = open_family(str(folders[0]), add_special_tokens=False, template_source="")
+    usual, other = (open_family(str(folder)) for folder in folders[1:])
+    assert len(reads) == 2
+    assert usual.tokenizer.chat_template
+    assert not bare.tokenizer.chat_template
+    assert usual.tokenizer.encode("a") == [usual.tokenizer.bos_token_id, *bare.tokenizer.encode("a")]
+    assert "<own>" in other.tokenizer.get_vocab().keys() - usual.tokenizer.get_vocab().keys()

@@ -140,11 +140,6 @@ def test_a_backbone_that_is_dropped_lets_its_thread_and_weights_go():
     assert not thread.is_alive()
 
 
-def test_a_checkpoint_that_was_saved_quantized_is_refused():
-    with pytest.raises(LoadError, match="saved quantized"):
-        backbone_of(tiny_decoder("llama", quantization_config={"quant_method": "fp8"}))
-
-
 def test_heads_get_their_own_rows_and_the_following_ids():
     backbone, ids = backbone_of(variant("llama")), [5, 6, 7]
     following, states = run_on(
