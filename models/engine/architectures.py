@@ -49,7 +49,7 @@ def tree_backend_of(config: Any) -> TreeBackend | None:
 
 
 def obstacle_to_sharing(config: Any) -> str | None:
-    """Says why a token's state may depend on the tokens after it, so that no prefix can be shared."""
+    """Says why the engine can share no prefix, if so. A caller that shares must also mind longrope."""
     text = config.get_text_config()
     if (saved := saved_format(config)) and saved.layout == "foreign":
         return f"only the library for {saved.name} can run its layers"

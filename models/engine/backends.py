@@ -43,7 +43,7 @@ from rewardserve.models.engine.weights.trial import SpeedTrial
 logger = logging.getLogger(__name__)
 
 _TREE_TOLERANCE, _FORK_TOLERANCE = 0.1, 0.01  # in 16 bits; a fork rounds as transformers does
-_TOKENS_WORTH_A_PASS = {"cpu": 64, "cuda": 1024}  # about what one more forward pass costs
+_TOKENS_WORTH_A_PASS = {"cpu": 32, "cuda": 1024}  # about what one more forward pass costs
 _MOST_STATE_BYTES = {"cpu": 2 * 2**30, "cuda": 16 * 2**30}
 
 

@@ -15,6 +15,7 @@ from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.prefix.index import BYTES_PER_TOKEN, common_tokens
 
 _SHORTEST_RUN = 8  # tokens between one fork and the next
+_CHANCE_OF_REUSE = 0.5  # of a prompt, by a later call
 _MOST_RECENT = 512  # every lookup goes through them all
 
 
@@ -78,12 +79,12 @@ def with_stems(sequences: Sequence[EngineInput], least_saving: int) -> list[Stem
     return stemmed
 
 
-def _candidates(group: Sequence[StemmedInput], common: int) -> list[tuple[int, int]]:
+def _candidates(group: Sequence[StemmedInput], common: int) -> list[tuple[int, float]]:
     """Lists the lengths at which a group could fork, each with the number of inputs that would gain."""
     first, distinct = group[0], {sequence.key: first_read(sequence) for sequence in group}
-    # A later call is expected to bring the same prompt, or to continue an input that has none.
+    # A later call may bring the same prompt, or continue an input that has none.
     prompt = first.reusable if first.reusable == len(first) else min(first.reusable, first_read(first))
-    for_later = [(prompt, 1)] if prompt <= common else []
+    for_later = [(prompt, _CHANCE_OF_REUSE)] if prompt <= common else []
     if len(distinct) == 1:
         return for_later
     # The input that is read earliest computes the stem, so its reads may lie within it.
