@@ -16,7 +16,7 @@ from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.pooling import Pooled, PoolingInput
 from rewardserve.models.core.results import RenderedInput
-from rewardserve.models.engine.architectures import obstacle_to_sharing
+from rewardserve.models.engine.architectures import longrope_threshold, obstacle_to_sharing
 from rewardserve.models.engine.backbone import Backbone, HeadLoader
 from rewardserve.models.engine.hardware import resolve_settings
 from rewardserve.models.engine.inputs import EngineInput, Head, HeadOutput
@@ -185,7 +185,7 @@ class BackboneKind(Kind[Config, Item]):
         """Tests that a state is the same whatever follows it. Only a pass of its own gives the same bits."""
         if self.family.whole_classifier or self.backbone.info.deterministic:
             return False
-        return obstacle_to_sharing(self.family.config) is None
+        return not (obstacle_to_sharing(self.family.config) or longrope_threshold(self.family.config))
 
     async def pool(self, inputs: Sequence[PoolingInput], call: Call) -> list[Pooled]:
         if self.pooler is None:
