@@ -29,7 +29,7 @@ def generation_settings(settings: EndpointSettings) -> GenerationSettings:
 
 
 def require_listed(sample: Completion) -> None:
-    """Raises ModelFault for a reply that is refused, filtered or empty, and UnavailableError for a bare one."""
+    """Raises ModelFault for a refused, filtered or empty reply, and UnavailableError for a bare one."""
     if sample.why_unfinished != CUT_OFF:
         raise _unreadable(f"the verifier's reply {sample.why_unfinished}")
     if sample.finished and not (sample.text or sample.first_token):

@@ -163,6 +163,9 @@ def _conclusion(sample: Completion, begun: str) -> str:
     return answer.text
 
 
+_conclusion = conclusion_of
+
+
 def _with_plain_copy(text: str) -> str:
     return f"{_DECORATION.sub('', unicodedata.normalize('NFKC', text))}\n{text}"
 

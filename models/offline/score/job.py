@@ -6,7 +6,7 @@ import logging
 import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice, zip_longest
@@ -15,6 +15,7 @@ from typing import Any
 
 from rewardserve.models.offline.data import DataError, Record
 from rewardserve.models.offline.data.writing import UnwritableError, write_rows
+from rewardserve.models.offline.score.grouping import FileGroups
 from rewardserve.models.offline.score.resume import ResumeFile
 from rewardserve.models.offline.score.selection import ScoredRow, Selection
 from rewardserve.models.offline.score.shaping import InputRow, Shaper, Values
@@ -103,14 +104,17 @@ class ScoreJob:
             done, responses_done = self._resumable(resume, earlier, job) if earlier else (0, 0)
             with open_target() as target:
                 self._check_comparator(target, scan)
+                groups = FileGroups.of(self._rows()) if target.scores_groups else None
                 if not (earlier and done):
-                    resume.begin({**job, "fingerprint": target.fingerprint})
+                    resume.begin({**job, "fingerprint": target.fingerprint, **_grouping(groups)})
                 elif earlier["fingerprint"] != target.fingerprint:
                     raise self._refusal(
                         f"by a model of fingerprint {earlier['fingerprint']}, not {target.fingerprint}"
                     )
+                elif groups:
+                    done, responses_done = self._back_to_whole_groups(resume, earlier, groups, done)
                 target.progress.expect(scan.responses - responses_done)
-                self._score_from(done, target, resume)
+                self._score_from(done, target, resume, groups)
             summary = Summary(target.name, target.fingerprint, scan.rows, resumed_rows=done)
             self._write(self._output_rows(resume, scan, summary), scan.sample)
             resume.clear()
@@ -127,7 +131,7 @@ class ScoreJob:
         return job, begun
 
     def _check_comparator(self, target: BatchingTarget, scan: _InputScan) -> None:
-        if target.is_comparator and scan.first_single:
+        if "score" not in target.can and scan.first_single:
             raise DataError(f"{scan.first_single} has one response, and {target.name} only ranks candidates")
         if target.is_comparator and self.selection.threshold is not None:
             raise DataError(
@@ -199,14 +203,27 @@ class ScoreJob:
                 raise self._refusal(f"with another --{name.replace('_', '-')} ({json.dumps(before)})")
         return rows, so_far.responses
 
+    def _back_to_whole_groups(
+        self, resume: ResumeFile, earlier: Mapping[str, Any], groups: FileGroups, done: int
+    ) -> tuple[int, int]:
+        """Drops the scores of groups that are only partly done. Returns the rows and responses left."""
+        if earlier.get("groups") != groups.digest:
+            raise self._refusal("with the rows in other groups")
+        resume.keep(rows := max(count for count in groups.breaks() if count <= done))
+        return rows, sum(len(results) for *_, results in resume.results())
+
     def _refusal(self, how: str) -> DataError:
         return DataError(f"cannot resume: {self.resume_path} has scores made {how}. --restart discards them")
 
-    def _score_from(self, start: int, target: BatchingTarget, resume: ResumeFile) -> None:
-        for batch in _batches(islice(self._rows(), start, None), target.batch_pairs):
+    def _score_from(
+        self, start: int, target: BatchingTarget, resume: ResumeFile, groups: FileGroups | None
+    ) -> None:
+        breaks = groups.breaks() if groups else None
+        for first, batch in _batches(self._rows(), start, target.batch_pairs, breaks):
             results = []
             try:
-                for row, scored in zip(batch, _score(target, batch), strict=True):
+                found = groups.score(target, batch, first) if groups else _score(target, batch)
+                for row, scored in zip(batch, found, strict=True):
                     results.append([zlib.crc32(_content(row)), self.truncation, self._to_keep(row, scored)])
             finally:
                 resume.add(results)
@@ -253,15 +270,23 @@ def _content(row: InputRow) -> bytes:
     return json.dumps([example.pair for example in row.examples], sort_keys=True).encode()
 
 
-def _batches(rows: Iterable[InputRow], pairs: int) -> Iterator[list[InputRow]]:
+def _grouping(groups: FileGroups | None) -> dict[str, str]:
+    return {"groups": groups.digest} if groups else {}
+
+
+def _batches(
+    rows: Iterable[InputRow], start: int, pairs: int, breaks: Container[int] | None
+) -> Iterator[tuple[int, list[InputRow]]]:
+    """Yields each batch after the place of its first row. With `breaks`, it ends only at one of them."""
     batch, size = [], 0
-    for row in rows:
+    for row in islice(rows, start, None):
         batch.append(row)
-        if (size := size + len(row.examples)) >= pairs:
-            yield batch
-            batch, size = [], 0
+        size += len(row.examples)
+        if size >= pairs and (breaks is None or start + len(batch) in breaks):
+            yield start, batch
+            start, batch, size = start + len(batch), [], 0
     if batch:
-        yield batch
+        yield start, batch
 
 
 def _score(target: BatchingTarget, rows: Sequence[InputRow]) -> Iterable[list[Scored]]:

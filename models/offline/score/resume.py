@@ -11,6 +11,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -66,6 +67,11 @@ class ResumeFile:
                 return
             intact += len(line)
             yield result
+
+    def keep(self, results: int) -> None:
+        """Drops all but this many of the first results."""
+        self._file.seek(0)
+        self._file.truncate(sum(map(len, islice(self._file, 1 + results))))
 
     def begin(self, job: dict[str, Any]) -> None:
         self.clear()
