@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rewardserve.models.core.errors import ModelFault
 from rewardserve.models.generation.base import Completion
-from rewardserve.models.generation.verdicts import Ballot, _conclusion, tally
+from rewardserve.models.generation.verdicts import Ballot, conclusion_of, tally
 
 VERSION = 1
 """This is in a group judge's fingerprint. Raise it when a group is shown or read differently."""
@@ -41,7 +41,7 @@ class GroupReader:
     def _read(self, reply: GroupReply, begun: str) -> list[float]:
         labelled = re.compile(rf"[\s*]*{reply.code}(\d{{1,9}})[\s*]*[:=](.*)", re.IGNORECASE | re.DOTALL)
         grades: dict[int, float] = {}
-        for match in re.finditer(self.pattern, _conclusion(reply.sample, begun)):
+        for match in re.finditer(self.pattern, conclusion_of(reply.sample, begun)):
             verdict = labelled.fullmatch(match[1] or "")
             if not verdict or verdict[2].strip() == "?":  # The question's own lines have this blank.
                 continue

@@ -86,7 +86,7 @@ class VerdictReader:
     def _read(self, sample: Completion, hearing: Hearing) -> float:
         """Returns the one verdict of a reply, or raises ValueError with the reason that it has none."""
         responses = _with_plain_copy(hearing.responses)
-        matches = self._verdicts(_conclusion(sample, hearing.begun), hearing.question)
+        matches = self._verdicts(conclusion_of(sample, hearing.begun), hearing.question)
         quotable, is_signed = self._spelled_in(responses), _is_signed(matches[-1], responses)
         if is_signed:
             matches = [
@@ -152,7 +152,7 @@ def tally(
     return Ballot([*votes.values()], [*votes], [begun + samples[at].text for at in votes], warnings)
 
 
-def _conclusion(sample: Completion, begun: str) -> str:
+def conclusion_of(sample: Completion, begun: str) -> str:
     """Returns what a judge wrote outside its reasoning, or raises ValueError if it never got that far."""
     if not sample.finished:
         raise ValueError(f"the judge's reply {sample.why_unfinished}")
