@@ -30,6 +30,7 @@ from rewardserve.models.text.batching import Batchable
 from rewardserve.models.text.question import (
     CRITERIA,
     QUOTED,
+    TOOLS,
     Question,
     QuestionSettings,
     about,
@@ -73,7 +74,8 @@ class RubricSettings(GenerationSettings, QuestionSettings):
                 raise LoadError(f"{field.name} needs {needs}")
 
     def question(self) -> Question:
-        opening = (CRITERIA if self.follow_up else QUOTED) + _TASK
+        tools = "" if self.follow_up and not self.endpoint else TOOLS  # The chat template shows them.
+        opening = tools + (CRITERIA if self.follow_up else QUOTED) + _TASK
         if self.ask == "all":
             return Question(self, opening + _ALL_VERDICTS, subjects={"criteria": ["Hi"]})
         ending = _ONE_VERDICT if self.endpoint else _YES_OR_NO
@@ -231,9 +233,9 @@ class EndpointRubric(Rubric[EndpointItem]):
         return [self._reward(item, [*islice(replies, len(item.questions))]) for item in items]
 
     async def probe(self, call: Call) -> None:
-        """Generates one token, as a whole verdict would be slow, and may fairly be unreadable."""
         (asked,) = self.preprocess(_probe_pair(), call.options).questions
-        all_or_raise(await self._respondent.generator.generate([asked.prompt], call, max_new_tokens=1))
+        generator = self._respondent.generator
+        all_or_raise(await generator.generate([asked.prompt], call, generator.probe_tokens))
 
     def render(self, item: EndpointItem) -> RenderedInput:
         return item.questions[0].shown
@@ -273,7 +275,7 @@ class EndpointRubric(Rubric[EndpointItem]):
 
 def _read(sample: Completion, count: int, pair: Pair) -> list[bool]:
     try:
-        return checklist.read_checklist(verdicts._conclusion(sample, ""), count, all_said(pair))
+        return checklist.read_checklist(verdicts.conclusion_of(sample, ""), count, all_said(pair))
     except ValueError as problem:
         raise ValueError(f"{problem}; it ends {sample.text[-120:]!r}") from None
 

@@ -26,6 +26,9 @@ CRITERIA = (
 )
 """A part of a template that shows those of `PAIR_FIELDS` that a pair has."""
 
+TOOLS = "{% if tools %}Tools that the assistant could call:\n{{ tools }}\n\n{% endif %}"
+"""A part of a template that shows a pair's tools."""
+
 CANDIDATES = (
     "Request:\n{{ prompt }}\n\n"
     + CRITERIA
@@ -100,8 +103,9 @@ class Question:
             self.variables = meta.find_undeclared_variables(environment.parse(self.source))
         except TemplateSyntaxError as error:
             raise LoadError(f"prompt_template is not valid Jinja: {error.message}") from None
-        self.fields = tuple(name for name in PAIR_FIELDS if name in self.variables)
-        self._check(["prompt", "turns", *slots, *PAIR_FIELDS, "labels", *(constants or ()), *self._subjects])
+        self.fields = tuple(name for name in (*PAIR_FIELDS, "tools") if name in self.variables)
+        always = ["prompt", "turns", *slots, *PAIR_FIELDS, "tools", "labels"]
+        self._check([*always, *(constants or ()), *self._subjects])
 
     @property
     def quotes_responses(self) -> bool:
@@ -129,7 +133,7 @@ class Question:
             pairs, warnings = [pair for pair, _ in stripped], [one for _, some in stripped for one in some]
         if not self.quotes_responses:
             return pairs[0], warnings
-        if pairs[0].tools:
+        if pairs[0].tools and "tools" not in self.fields:
             warnings.append(dropped("tools were dropped: the question shows only the messages", options))
         if any(message.get("name") for pair in pairs for message in (*pair.prompt, *pair.response)):
             warnings.append(
@@ -175,6 +179,7 @@ class Question:
             "principle": pair.principle or self.settings.principle,
             "reference": _as_text(pair.reference),
             "context": pair.context,
+            "tools": "\n".join(json.dumps(tool, ensure_ascii=False) for tool in pair.tools),
             **{name: pair.for_kind.get(name, sample) for name, sample in self._subjects.items()},
         }
         if self._slots == ("candidates",):

@@ -36,7 +36,8 @@ def gold_model(name: str, models: Mapping[str, "RewardModel"]) -> "RewardModel":
     """Finds the named model, or raises LoadError if it cannot be the gold model."""
     if name not in models:
         raise LoadError(f"gold_model is {name!r:.100}, but the models are: {', '.join(models)}")
-    if "score" not in models[name].describe()["can"]:
+    description = models[name].describe()
+    if "score" not in description["can"] or description.get("scores_groups"):
         raise LoadError(f"gold_model is {name}, which cannot score a single response")
     if models[name].describe().get("scores_groups"):
         raise LoadError(f"gold_model is {name}, which grades whole groups, and gold scores only a sample")
