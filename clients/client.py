@@ -9,7 +9,7 @@ from typing import Any
 from typing_extensions import Self, Unpack
 
 from rewardserve.clients._encoding import CandidateLike, Fields, PairLike, TurnsLike, encode_pairs
-from rewardserve.clients._internal import background, endpoints, settings
+from rewardserve.clients._internal import admin, background, endpoints, settings
 from rewardserve.clients._internal.core import Core
 from rewardserve.clients._internal.pins import Pins
 from rewardserve.clients._internal.progress import OnProgress
@@ -18,9 +18,11 @@ from rewardserve.clients._internal.settings import AnyHTTP, ClientConfig
 from rewardserve.clients.schemas import (
     CompareReply,
     ModelsReply,
+    ReloadReply,
     RenderReply,
     RerankReply,
     ScoreReply,
+    SleepReply,
     Weighting,
 )
 from rewardserve.clients.schemas import Options as Options
@@ -35,6 +37,7 @@ class ClientSettings(Options, total=False):
     """The keyword arguments of `RewardClient`, which the trainer adapters pass on to it."""
 
     api_key: str | None
+    admin_key: str | None
     timeout: float | None
     attempt_timeout: float
     startup_timeout: float
@@ -53,6 +56,7 @@ class _BaseClient:
         url: str | Sequence[str] | None = None,
         *,
         api_key: str | None = None,
+        admin_key: str | None = None,
         timeout: float | None = 3600.0,
         attempt_timeout: float = 600.0,
         startup_timeout: float = 10.0,
@@ -67,12 +71,13 @@ class _BaseClient:
         Args:
             url: One server's URL or several. The default is REWARDSERVE_URL, or else http://127.0.0.1:8000.
             api_key: The server's key. The default is REWARDSERVE_API_KEY.
+            admin_key: The key for `reload`, `sleep` and `wake`. The default is REWARDSERVE_ADMIN_KEY.
             timeout: The seconds that a whole call may take, retries included, or None for no limit.
             attempt_timeout: The seconds of silence before a request is sent again. It doubles each time.
             startup_timeout: The seconds to keep trying URLs that have never answered this client.
             batch_size: The most pairs in one request, unless one group has more.
             concurrency: The most requests in flight. The default grows with the number of replicas.
-            allow_model_change: Log a change of a model's fingerprint, and do not raise `ModelChanged`.
+            allow_model_change: Follow a model to a new fingerprint and log that, in place of `ModelChanged`.
             http_client: An httpx client, or a function that makes one, for TLS or proxy settings.
             options: Defaults for every call, such as `model`. `schemas.RequestOptions` describes them.
         """
@@ -88,6 +93,7 @@ class _BaseClient:
             concurrency=concurrency,
             http_client=http_client,
             score_path=self._score_path,
+            admin_key=settings.checked_key(admin_key, "admin"),
         )
         self._core = Core(config, SharedState(Pins(allow_model_change)))
         # Fingerprint pinning needs these two options, even if they were given in the URL.
@@ -192,6 +198,22 @@ class RewardClient(_BaseClient):
         """Waits until a server can score, by default for the client's `timeout`, and pins fingerprints."""
         return background.wait_for(self._core.wait_until_ready(timeout, self._defaults))
 
+    def reload(self, *, pause: bool = False, follow: bool = False) -> ReloadReply:
+        """Has every server read its settings and checkpoints again, and returns once it serves them.
+
+        `pause` takes the old models off the device first, for when both do not fit. `follow` moves this
+        client's pins to the new fingerprints. Otherwise a model that has changed raises `ModelChanged`.
+        """
+        return background.wait_for(self._core.reload(pause=pause, follow=follow))
+
+    def sleep(self) -> SleepReply:
+        """Has every server finish its calls and free its GPUs. Later calls wait for `wake`."""
+        return background.wait_for(self._core.administer(admin.SLEEP))
+
+    def wake(self) -> SleepReply:
+        """Has every server take its GPUs back, and returns once it can score."""
+        return background.wait_for(self._core.administer(admin.WAKE))
+
     def close(self) -> None:
         """Closes the connections. Calls that are still running fail, and a later call connects again."""
         background.wait_for(self._core.close())
@@ -269,6 +291,18 @@ class AsyncRewardClient(_BaseClient):
     async def wait_until_ready(self, timeout: float | None = None) -> ModelsReply:
         """Waits until a server can score, by default for the client's `timeout`, and pins fingerprints."""
         return await self._core.wait_until_ready(timeout, self._defaults)
+
+    async def reload(self, *, pause: bool = False, follow: bool = False) -> ReloadReply:
+        """Has every server read its settings and checkpoints again. See `RewardClient.reload`."""
+        return await self._core.reload(pause=pause, follow=follow)
+
+    async def sleep(self) -> SleepReply:
+        """Has every server finish its calls and free its GPUs. See `RewardClient.sleep`."""
+        return await self._core.administer(admin.SLEEP)
+
+    async def wake(self) -> SleepReply:
+        """Has every server take its GPUs back, and returns once it can score."""
+        return await self._core.administer(admin.WAKE)
 
     async def close(self) -> None:
         """Closes this event loop's connections. Its running calls fail, and a later call connects again."""

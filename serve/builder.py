@@ -12,8 +12,9 @@ from ray import serve
 from rewardserve.models.catalog import Catalog
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.core.validation import unknown_keys
+from rewardserve.serve.admin.source import SettingsSource
 from rewardserve.serve.config.scaling import Scaling
-from rewardserve.serve.config.settings import API_KEY_VARIABLE, ServiceSettings
+from rewardserve.serve.config.settings import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE, ServiceSettings
 from rewardserve.serve.deployments.application import application_for_any_node
 
 _FILE_KEYS = ("models", "default", "server")
@@ -27,9 +28,12 @@ def build(args: Mapping[str, Any]) -> serve.Application:
     """
     catalog, scaling = read_arguments(args)
     # An empty key is refused here. A real one stays out of the application, which Ray stores.
-    service = ServiceSettings.parse(catalog.server, os.environ.get(API_KEY_VARIABLE))
+    service = ServiceSettings.parse(
+        catalog.server, os.environ.get(API_KEY_VARIABLE), os.environ.get(ADMIN_KEY_VARIABLE)
+    )
+    source = _source(args, catalog) if service.admin_key else None
     return application_for_any_node(
-        catalog, scaling, service.with_key(None), needs_key=service.api_key is not None
+        catalog, scaling, service.with_key(None), needs_key=service.api_key is not None, source=source
     )
 
 
@@ -54,6 +58,12 @@ def _catalog(given: Mapping[str, Any]) -> Catalog:
     elif "model" in given:
         document["models"] = [{"path": given["model"]}]
     return Catalog.parse(document)
+
+
+def _source(args: Mapping[str, Any], catalog: Catalog) -> SettingsSource:
+    file = None if args.get("config") is None else Path(args["config"]).absolute()
+    given = {key: getattr(catalog, key) for key in ("default", "server") if args.get(key) is not None}
+    return SettingsSource(catalog, file, in_place_of_file=given)
 
 
 def _decoded(value: object) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from rewardserve.clients._encoding import EncodedPair, Fields
-from rewardserve.clients._internal import endpoints
+from rewardserve.clients._internal import admin, endpoints
 from rewardserve.clients._internal.bulk import BulkCall
 from rewardserve.clients._internal.endpoints import PreparedRequest, Reply
 from rewardserve.clients._internal.merging import Merger
@@ -19,7 +19,7 @@ from rewardserve.clients._internal.session import Deadline, Session, SharedState
 from rewardserve.clients._internal.settings import ClientConfig
 from rewardserve.clients._internal.transport import Transport
 from rewardserve.clients.errors import ClientError
-from rewardserve.clients.schemas import ModelsReply, RenderReply, ScoreReply
+from rewardserve.clients.schemas import ModelsReply, ReloadReply, RenderReply, ScoreReply
 
 _USE_A_FUNCTION = "its http_client holds connections, so pass a function that makes one instead"
 
@@ -43,7 +43,7 @@ class Core:
         self._loops: dict[tuple[int, asyncio.AbstractEventLoop], _LoopState] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._uses_callers_connections:
+        if self.settings.uses_callers_connections:
             raise TypeError(f"this client cannot be pickled: {_USE_A_FUNCTION}")
         return Core, (self.settings, self.shared)
 
@@ -78,35 +78,44 @@ class Core:
         self.shared.pins.check_listed(options, served)
         return served
 
+    async def administer(self, request: PreparedRequest[admin.Reply]) -> admin.Reply:
+        self._refuse_shared_connections()
+        return await admin.send_to_all(request, self.settings, self.shared)
+
+    async def reload(self, *, pause: bool, follow: bool) -> ReloadReply:
+        reply = await self.administer(admin.reload(pause))
+        if follow:
+            self.shared.pins.follow(reply.fingerprints)
+        return reply
+
     async def close(self) -> None:
         """Closes this loop's connections. Those of another loop close when it ends."""
         key = (os.getpid(), asyncio.get_running_loop())
-        if self._uses_callers_connections and key[0] == self._process:
+        if self.settings.uses_callers_connections and key[0] == self._process:
             await self._loop_state()
         if state := self._loops.pop(key, None):
             await state.session.transport.close()
             await state.closer.aclose()
 
-    @property
-    def _uses_callers_connections(self) -> bool:
-        return self.settings.http_client is not None and not callable(self.settings.http_client)
-
     async def _loop_state(self) -> _LoopState:
         key = (os.getpid(), asyncio.get_running_loop())
         if state := self._loops.get(key):
             return state
-        if self._uses_callers_connections and key[0] != self._process:
-            # Two processes that read one socket could get each other's scores.
-            raise ClientError(f"this client cannot be used after a fork: {_USE_A_FUNCTION}")
+        self._refuse_shared_connections()
         for process, loop in list(self._loops):
             if loop.is_closed():
                 self._loops.pop((process, loop), None)
         session = Session(self.settings, self.shared)
-        closer = _closing(None if self._uses_callers_connections else session.transport)
+        closer = _closing(None if self.settings.uses_callers_connections else session.transport)
         state = self._loops[key] = _LoopState(session, Merger(session), closer)
         await anext(closer)
         _closers.add(closer)
         return state
+
+    def _refuse_shared_connections(self) -> None:
+        if self.settings.uses_callers_connections and os.getpid() != self._process:
+            # Two processes that read one socket could get each other's scores.
+            raise ClientError(f"this client cannot be used after a fork: {_USE_A_FUNCTION}")
 
 
 async def _closing(transport: Transport | None) -> AsyncGenerator[None, None]:

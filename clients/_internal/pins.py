@@ -1,6 +1,7 @@
 """Pins each model to the first fingerprint that was seen for it, so that a reward cannot change unnoticed."""
 
 import logging
+from collections.abc import Mapping
 
 from rewardserve.clients._encoding import Fields
 from rewardserve.clients.errors import ModelChanged
@@ -39,6 +40,13 @@ class Pins:
             self._seen[name] = fingerprint
             if name is not None:
                 logger.warning("the fingerprint of %s has changed from %s to %s", model, pinned, fingerprint)
+
+    def follow(self, fingerprints: Mapping[str, str]) -> None:
+        """Pins the fingerprints that a reload gave, in place of all others."""
+        policy = next(
+            (pinned.partition(".")[2] for pinned in self._seen.copy().values() if "." in pinned), ""
+        )
+        self._seen = {name: f"{each}.{policy}" if policy else each for name, each in fingerprints.items()}
 
     def check_listed(self, options: Fields, served: ModelsReply) -> None:
         """Checks the model that `options` choose, and only pins the others."""

@@ -26,6 +26,7 @@ T = TypeVar("T")
 REFRESH_SECONDS = 10.0
 """The limits and replica counts from `/models` are trusted for this long."""
 REFRESH_WAIT_SECONDS = 2.0
+_PAUSES = ("asleep", "reloading")
 
 
 @dataclass
@@ -130,7 +131,8 @@ class Session:
             if not retry_items and isinstance(error, APIError) and error.items:
                 raise error
             server.failed(error)
-            failed += 1
+            # A server that sleeps is not struggling, so it is asked as often after an hour as at first.
+            failed = 1 if isinstance(error, APIError) and error.code in _PAUSES else failed + 1
             not_before[server] = time.monotonic() + failures.pause(failed, retry_after)
             if failures.is_too_slow(error):
                 seconds *= 2  # The work may really need that long.

@@ -52,6 +52,12 @@ class ClientConfig:
     concurrency: int | None
     http_client: AnyHTTP | Callable[[], AnyHTTP] | None
     score_path: str
+    admin_key: str | None = field(default=None, repr=False)
+    """The key that was given. The environment's is read when it is needed, so that no pickle holds it."""
+
+    @property
+    def uses_callers_connections(self) -> bool:
+        return self.http_client is not None and not callable(self.http_client)
 
     def __post_init__(self) -> None:
         for name in ("timeout", "attempt_timeout"):
@@ -77,7 +83,11 @@ def addresses(url: str | Sequence[str] | None) -> list[ServerURL]:
 
 
 def api_key(given: str | None) -> str | None:
-    key = (given or os.environ.get("REWARDSERVE_API_KEY", "")).strip()
+    return checked_key(given or os.environ.get("REWARDSERVE_API_KEY"), "API")
+
+
+def checked_key(given: str | None, name: str) -> str | None:
+    key = (given or "").strip()
     if not key.isprintable():  # The HTTP library's own complaint would quote the key.
-        raise ValueError("the API key holds a control character")
+        raise ValueError(f"the {name} key holds a control character")
     return key or None

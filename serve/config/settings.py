@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, InstanceOf, field_validator
+from pydantic import Field, InstanceOf, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import Self
 
@@ -17,10 +17,11 @@ from rewardserve.serve.config.trainers import TrainerSettings
 from rewardserve.serve.errors import StartError
 
 API_KEY_VARIABLE = "REWARDSERVE_API_KEY"
+ADMIN_KEY_VARIABLE = "REWARDSERVE_ADMIN_KEY"
 
 
 class ServiceSettings(TrainerSettings, MonitorSettings, Limits):
-    """A replica's settings besides its models: a settings file's `server` section, and the API key."""
+    """A replica's settings besides its models: a settings file's `server` section, and the keys."""
 
     stall_seconds: Annotated[float, Field(gt=0)] = 300
     """A busy model that finishes no layer for this many seconds counts as stuck, and its process is replaced.
@@ -33,21 +34,28 @@ class ServiceSettings(TrainerSettings, MonitorSettings, Limits):
     log_requests: bool = False
     """The log gets a line for each request, with its path, model, status and duration."""
     api_key: SkipJsonSchema[str | None] = Field(default=None, repr=False)
+    admin_key: SkipJsonSchema[str | None] = Field(default=None, repr=False)
 
     @classmethod
-    def parse(cls, section: Mapping[str, Any], api_key: str | None = None) -> Self:
-        """Validates a `server` section. The API key is given apart, as it may not be written in a file."""
-        return cls.from_user(section, "server", api_key=api_key)
+    def parse(
+        cls, section: Mapping[str, Any], api_key: str | None = None, admin_key: str | None = None
+    ) -> Self:
+        """Validates a `server` section. The keys are given apart, as they may not be written in a file."""
+        return cls.from_user(section, "server", api_key=api_key, admin_key=admin_key)
 
-    def with_key(self, api_key: str | None) -> Self:
-        return self.model_validate({**dict(self), "api_key": api_key})
+    def with_key(self, api_key: str | None, admin_key: str | None = None) -> Self:
+        return self.model_validate({**dict(self), "api_key": api_key, "admin_key": admin_key})
 
-    @field_validator("api_key")
-    @classmethod
-    def _require_header_characters(cls, key: str | None) -> str | None:
-        if key is not None and not re.fullmatch("[!-~]+", key):
-            raise StartError("the API key must be one or more ASCII letters, digits or signs, with no spaces")
-        return key
+    @model_validator(mode="after")
+    def _require_usable_keys(self) -> Self:
+        for name, key in (("API", self.api_key), ("admin", self.admin_key)):
+            if key is not None and not re.fullmatch("[!-~]+", key):
+                raise StartError(
+                    f"the {name} key must be one or more ASCII letters, digits or signs, with no spaces"
+                )
+        if self.admin_key is not None and self.admin_key == self.api_key:
+            raise StartError("the admin key must differ from the API key, or every caller would have it")
+        return self
 
 
 class LaunchSettings(Settings):

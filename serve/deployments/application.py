@@ -9,6 +9,7 @@ import ray
 from ray import serve
 
 from rewardserve.models.catalog import Catalog
+from rewardserve.serve.admin.source import SettingsSource
 from rewardserve.serve.api.sockets import NodePort
 from rewardserve.serve.config.scaling import ReplicaShape, Scaling
 from rewardserve.serve.config.settings import ServiceSettings
@@ -25,6 +26,7 @@ from rewardserve.serve.deployments.ray_compat import (
 )
 from rewardserve.serve.deployments.router import AnyNode
 from rewardserve.serve.deployments.spec import DeploymentSpec
+from rewardserve.serve.deployments.versions import Administered
 
 NAME = "rewardserve"
 """The name of the application, and of its deployment that answers HTTP."""
@@ -62,14 +64,6 @@ def application(
     def deployment(replica: Any, name: str, resources: dict[str, Any], **options: Any) -> Any:
         return serve.deployment(name=name, ray_actor_options=resources, **(common | options))(replica)
 
-    collector = deployment(
-        Collector,
-        COLLECTOR,
-        {"num_cpus": 0, "resources": {HEAD_RESOURCE: 0.001}},
-        max_replicas_per_node=1,  # A new one must wait until the old has closed its files.
-        graceful_shutdown_timeout_s=scaling.drain_seconds + CLOSING_SECONDS,
-    ).bind(keyless.service, scaling.drain_seconds)
-
     front_ends = shape.processes * scaling.replicas.max
     # Wherever the front ends run, they must leave CPUs for the engines on a node that is sized for those.
     engine_cpus = round(cpus - _FRONT_END_CPUS * front_ends, 4) if shape.has_engine else cpus
@@ -86,6 +80,15 @@ def application(
     if shape.has_engine:
         engines[ENGINE] = engine(ENGINE, spec.gpus, None, **replica_options(scaling.replicas))
         resources = {"num_cpus": _FRONT_END_CPUS, "num_gpus": 0}
+    administered = settings.source and Administered(settings.source, spec.version, list(engines), NAME)
+    collector = deployment(
+        Collector,
+        COLLECTOR,
+        {"num_cpus": 0, "resources": {HEAD_RESOURCE: 0.001}},
+        max_replicas_per_node=1,  # A new one must wait until the old has closed its files.
+        graceful_shutdown_timeout_s=scaling.drain_seconds + CLOSING_SECONDS,
+    ).bind(keyless.service, scaling.drain_seconds, administered)
+
     if shape.sends_token_ids:
         settings = replace(settings, threads=1, host_share=1 / (scaling.front_ends_per_node or front_ends))
     spread = {"max_replicas_per_node": scaling.front_ends_per_node} if scaling.front_ends_per_node else {}
@@ -102,12 +105,17 @@ def application(
 
 
 def application_for_any_node(
-    catalog: Catalog, scaling: Scaling, service: ServiceSettings, *, needs_key: bool = False
+    catalog: Catalog,
+    scaling: Scaling,
+    service: ServiceSettings,
+    *,
+    needs_key: bool = False,
+    source: SettingsSource | None = None,
 ) -> serve.Application:
     """Builds the application for nodes that may have other hardware and other files than this process."""
     spec = DeploymentSpec.outline(catalog, scaling.gpus, _cluster_has_gpus())
     cpus = scaling.cpus or 1
-    settings = ProcessSetup(max(1, int(cpus)), service, needs_key=needs_key)
+    settings = ProcessSetup(max(1, int(cpus)), service, needs_key=needs_key, source=source)
     listening = (
         Listening(NodePort(scaling.direct_port), scaling.drain_seconds) if scaling.direct_port else None
     )

@@ -1,4 +1,4 @@
-"""The one process that holds what all replicas share: the monitored runs and the metrics.
+"""The one process that holds what all replicas share: monitored runs, metrics and the admin calls.
 
 It never imports torch, and no score waits for it.
 """
@@ -9,10 +9,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from rewardserve.serve.admin.coordinator import Coordinator
 from rewardserve.serve.config.settings import ServiceSettings
 from rewardserve.serve.deployments import ray_compat
 from rewardserve.serve.deployments.directory import Directory
 from rewardserve.serve.deployments.startup_errors import recording_start_errors
+from rewardserve.serve.deployments.versions import Administered, start_coordinator
 from rewardserve.serve.monitor.registry import RunRegistry
 from rewardserve.serve.rpc import Channel, RpcClient, RpcServer, Unreachable
 from rewardserve.serve.telemetry.aggregator import MetricsAggregator
@@ -26,15 +28,18 @@ RESPONSE_SECONDS = 30
 
 
 class Collector:
-    """The deployment that runs the methods of the run registry and the metrics aggregator for replicas."""
+    """The deployment that runs the run registry, the metrics aggregator and the coordinator for replicas."""
 
-    async def __init__(self, settings: ServiceSettings, drain_seconds: float) -> None:  # type: ignore[misc]
+    async def __init__(  # type: ignore[misc]
+        self, settings: ServiceSettings, drain_seconds: float, administered: Administered | None = None
+    ) -> None:
         adopt_serve_log(settings)
         self._drain_seconds = drain_seconds
         self._thread = ThreadPoolExecutor(1)  # One call at a time, and none that holds up a health check.
         self._metrics = MetricsAggregator()
         with recording_start_errors():
             self._runs = await self._run(RunRegistry, settings)
+        self._coordinator = administered and await start_coordinator(administered)
         self._server, directory = RpcServer(self._dispatch), Directory(COLLECTOR)
         directory.clear()
         directory.add(await self._server.start(ray_compat.get_node_ip_address()))
@@ -42,6 +47,8 @@ class Collector:
     async def _dispatch(self, client: Channel, request: Any) -> object:
         name, args, kwargs = request
         class_name, _, method = name.partition(".")
+        if class_name == Coordinator.__name__:  # It works on the loop, and never blocks.
+            return getattr(self._coordinator, method)(*args, **kwargs)
         target = {RunRegistry.__name__: self._runs, MetricsAggregator.__name__: self._metrics}[class_name]
         return await self._run(getattr(target, method), *args, **kwargs)
 
@@ -61,7 +68,7 @@ class Collector:
 
 
 class CollectorClient:
-    """A replica's link to both of the collector's `Shared` objects. It reconnects after a restart."""
+    """A replica's link to all of the collector's `Shared` objects. It reconnects after a restart."""
 
     def __init__(self, directory: Directory) -> None:
         self._directory = directory

@@ -18,7 +18,7 @@ class FingerprintPin:
 
     def __init__(self, spec: DeploymentSpec, names: Sequence[str]) -> None:
         """`names` are the models that this replica resolves itself, if it is the first."""
-        self._store, self._key = ClusterStore(), f"pin/{get_replica_context().deployment}/{spec.version}"
+        self._store, self._key = ClusterStore(), _key(spec.version)
         stored = self._store.get(self._key)
         self.spec: DeploymentSpec = pickle.loads(stored)[0] if stored else spec.resolved_for(names)
 
@@ -29,8 +29,15 @@ class FingerprintPin:
             if fingerprints[name] != fingerprint:
                 raise StartError(
                     f"{name} has fingerprint {fingerprints[name]} in this replica, but the service's is "
-                    f"{fingerprint}; to change a model, delete the application and deploy it again"
+                    f"{fingerprint}; all replicas must see the same files, so to change a model, reload it "
+                    "or delete the application and deploy it again"
                 )
+
+
+def pinned_fingerprints(version: str) -> dict[str, str] | None:
+    """Returns the fingerprints of a version in this deployment, if any of its replicas has loaded it."""
+    stored = ClusterStore().get(_key(version))
+    return pickle.loads(stored)[1] if stored else None
 
 
 def confirm_policy(settings: TrainerSettings, fingerprint: str) -> None:
@@ -42,6 +49,10 @@ def confirm_policy(settings: TrainerSettings, fingerprint: str) -> None:
             f"service's is {pinned}; pin it with policy_revision, or delete the application and "
             "deploy it again"
         )
+
+
+def _key(version: str) -> str:
+    return f"pin/{get_replica_context().deployment}/{version}"
 
 
 def _pin(key: str, value: bytes) -> bytes:

@@ -3,7 +3,6 @@
 Where a replica is one process, it is the engine too.
 """
 
-import asyncio
 import gc
 import os
 from collections.abc import Iterable, Mapping
@@ -16,16 +15,16 @@ from ray.serve.handle import DeploymentHandle
 
 from rewardserve.serve.api.sockets import NodePort, SharedSocket
 from rewardserve.serve.config.scaling import ReplicaShape
-from rewardserve.serve.config.settings import API_KEY_VARIABLE, ServiceSettings
+from rewardserve.serve.config.settings import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE, ServiceSettings
 from rewardserve.serve.deployments.autoscaling import autoscaling_stats
 from rewardserve.serve.deployments.collector import COLLECTOR, CollectorClient
 from rewardserve.serve.deployments.directory import Directory
-from rewardserve.serve.deployments.engine import ENGINE
-from rewardserve.serve.deployments.fingerprint_pin import FingerprintPin, confirm_policy
+from rewardserve.serve.deployments.fingerprint_pin import confirm_policy
 from rewardserve.serve.deployments.process import ProcessSetup, set_up_process
 from rewardserve.serve.deployments.ray_compat import get_node_ip_address, get_replica_context
 from rewardserve.serve.deployments.spec import DeploymentSpec
 from rewardserve.serve.deployments.startup_errors import recording_start_errors
+from rewardserve.serve.deployments.versions import start_role
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.rpc import Unreachable
 from rewardserve.serve.service.admission import Admission
@@ -61,9 +60,11 @@ class FrontEnd:
             from rewardserve.serve.api.app import create_app
             from rewardserve.serve.api.listener import Listener
 
-            await self._start_service(spec, keyed, shape, engines)
-            self._app = create_app(self._service)
-            gc.freeze()
+            collector_client = CollectorClient(Directory(COLLECTOR))
+            await self._start_service(spec, keyed, shape, engines, collector_client)
+            self._app = create_app(self._service, collector_client)
+            if not self._follower:  # Frozen models could not be freed by a reload.
+                gc.freeze()
             if listening:
                 listener = Listener(self._app, listening.route_prefix)
                 await listener.start(listening.source.open(get_node_ip_address(), _port_owner()))
@@ -71,28 +72,23 @@ class FrontEnd:
         self._service.reporter.start()
 
     async def _start_service(
-        self, spec: DeploymentSpec, settings: ServiceSettings, shape: ReplicaShape, engines: Iterable[str]
+        self,
+        spec: DeploymentSpec,
+        settings: ServiceSettings,
+        shape: ReplicaShape,
+        engines: Iterable[str],
+        collector: CollectorClient,
     ) -> None:
         from rewardserve.models.runtime.tokenizer_threads import tokenize_on_one_thread
-        from rewardserve.serve.engines.pool import EnginePool
+        from rewardserve.serve.deployments.front_end_role import FrontEndRole
         from rewardserve.serve.service.service import Service
 
         if shape.sends_token_ids:
             tokenize_on_one_thread()
-        admission, rank = Admission(settings, shape.processes), get_replica_context().rank.rank
-        pools = [
-            EnginePool(Directory(name, spec.version), admission, is_placed=name != ENGINE, rank=rank)
-            for name in engines
-        ]
-        for pool in pools:
-            pool.start()
-        pin = await asyncio.to_thread(FingerprintPin, spec, spec.in_front_ends(shape))
-        models, collector = await pin.spec.load(pools, shape), CollectorClient(Directory(COLLECTOR))
-        self._service = Service(
-            models, spec.default, settings, collector, engines=pools, shape=shape, admission=admission
-        )
-        await self._service.start()
-        pin.confirm({model.name: model.fingerprint for model in models})
+        admission = Admission(settings, shape.processes)
+        self._service = Service((), None, settings, collector, shape=shape, admission=admission)
+        role = FrontEndRole(self._service, spec, shape, engines)
+        self._follower = await start_role(role, spec, has_admin=settings.admin_key is not None)
         if policy := self._service.policy:
             confirm_policy(settings, policy.fingerprint)
 
@@ -108,6 +104,8 @@ class FrontEnd:
         return self._app
 
     async def __del__(self) -> None:
+        if follower := getattr(self, "_follower", None):
+            await follower.leave()
         if hasattr(self, "_listener"):
             await self._listener.close(self._drain_seconds)
         if hasattr(self, "_app"):
@@ -124,7 +122,15 @@ def _port_owner() -> str:
 
 
 def _with_key(settings: ProcessSetup) -> ServiceSettings:
-    key = settings.service.api_key or os.environ.get(API_KEY_VARIABLE)
-    if key is None and settings.needs_key:
-        raise StartError(f"{API_KEY_VARIABLE} was set where the application was built, but not on this node")
-    return settings.service.with_key(key)
+    key = settings.service.api_key or _from_node(API_KEY_VARIABLE, is_needed=settings.needs_key)
+    if settings.source is None:
+        return settings.service.with_key(key)
+    return settings.service.with_key(
+        key, settings.service.admin_key or _from_node(ADMIN_KEY_VARIABLE, is_needed=True)
+    )
+
+
+def _from_node(variable: str, *, is_needed: bool) -> str | None:
+    if is_needed and variable not in os.environ:
+        raise StartError(f"{variable} was set where the application was built, but not on this node")
+    return os.environ.get(variable)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import ray
 
+from rewardserve.serve.admin.source import SettingsSource
 from rewardserve.serve.config.settings import ServiceSettings
 from rewardserve.serve.deployments.allocator import collect_garbage_rarely, keep_freed_memory
 from rewardserve.serve.deployments.ray_compat import nodes
@@ -25,6 +26,8 @@ class ProcessSetup:
     """The process's part of the node's memory. By default, its part of the node's CPUs."""
     needs_key: bool = False
     """If true, the process refuses to start unless the node's environment has the API key."""
+    source: SettingsSource | None = None
+    """Where a reload reads the settings. Only a server with an admin key has one."""
 
     def keyless(self) -> "ProcessSetup":
         return replace(self, service=self.service.with_key(None))

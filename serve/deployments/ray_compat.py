@@ -41,6 +41,9 @@ class ClusterStore:
             self._prefix + key.encode(), value, overwrite=False, namespace=_NAMESPACE
         )
 
+    def put(self, key: str, value: bytes) -> None:
+        internal_kv._internal_kv_put(self._prefix + key.encode(), value, overwrite=True, namespace=_NAMESPACE)
+
     def keys(self, prefix: str) -> list[str]:
         found = internal_kv._internal_kv_list(self._prefix + prefix.encode(), namespace=_NAMESPACE)
         return [key.removeprefix(self._prefix).decode() for key in found]

@@ -5,6 +5,7 @@ import hashlib
 import math
 import pickle
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from rewardserve.serve.config.scaling import MOST_FRONT_ENDS, ReplicaShape
 if TYPE_CHECKING:
     from rewardserve.models.kinds.base.kind import Kind
     from rewardserve.models.model import RewardModel
+    from rewardserve.models.runtime.resources import Resources
     from rewardserve.serve.engines.pool import EnginePool
 
 _FRONT_ENDS_A_GPU = 4
@@ -41,7 +43,7 @@ class DeploymentSpec:
     resolved: bool = True
     """True once revisions, files and dtypes are fixed. Otherwise the first replica to start fixes them."""
     version: str = ""
-    """A digest of the settings that an outline was made from."""
+    """A digest of the settings that an outline was made from, or the id of a reload's version."""
 
     @classmethod
     def resolve(cls, catalog: Catalog) -> "DeploymentSpec":
@@ -70,6 +72,27 @@ class DeploymentSpec:
         with_weights = [model for model in models if model.path and not model.placement]
         gpus = max(map(_gpus, with_weights), default=0)
         return cls(pickle.dumps(models), default, gpus, bool(with_weights), placed)
+
+    def revised(self, catalog: Catalog, version: str) -> "DeploymentSpec":
+        """Outlines other models for the processes and GPUs of this spec, or raises LoadError."""
+        models = []
+        for model in catalog.settings():
+            running = self.placed.get(model.name) if model.placement else None
+            on_a_gpu = bool(running.gpus if running else self.gpus)
+            models.append(_with_device(_with_placement(model), on_a_gpu))
+        spec = self._of(models, catalog.default)
+        for name, placement in spec.placed.items():
+            if placement != self.placed.get(name):
+                raise LoadError(f"model {name} has a new placement, which takes a restart")
+        if spec.gpus > math.ceil(self.gpus):
+            raise LoadError(f"the models need {spec.gpus} GPU(s) in each replica, and more take a restart")
+        if spec.holds_weights and not self.holds_weights:
+            raise LoadError("the replicas were started without weights, so giving them some takes a restart")
+        return replace(spec, gpus=self.gpus, resolved=False, version=version)
+
+    def in_engine(self, placed: str | None) -> list[str]:
+        """Lists the models of the engine that was deployed for the `placed` one, or else of a replica's."""
+        return [name for name in self.placed if name == placed] if placed else self.unplaced_with_weights()
 
     def unplaced_with_weights(self) -> list[str]:
         return [name for name, model in self._models().items() if model.path and not model.placement]
@@ -115,39 +138,45 @@ class DeploymentSpec:
         return max(1, replicas * self.holds_weights + sum(where.replicas for where in self.placed.values()))
 
     async def load(
-        self, engines: Sequence["EnginePool"] = (), shape: ReplicaShape = _ONE_PROCESS
+        self,
+        engines: Sequence["EnginePool"] = (),
+        shape: ReplicaShape = _ONE_PROCESS,
+        resources: "Resources | None" = None,
     ) -> list["RewardModel"]:
         """Builds all the models for a front end. Its `engines` load theirs at the same time."""
         from rewardserve.models.dependencies import member_names
         from rewardserve.models.loading import adopt, build_all
-        from rewardserve.models.remote import remote_kinds
         from rewardserve.models.runtime.resources import Resources
+        from rewardserve.serve.admin.changed_files import build_unchanged, close_all, kinds_on_engines
 
-        models, resources = self._models(), Resources(shape.processes)
+        models, resources = self._models(), resources or Resources(shape.processes)
         plain = [models[name] for name in self.in_front_ends(shape) if not member_names(models[name])]
-        built = await asyncio.to_thread(build_all, plain, resources)
-        for pool in engines:
-            kinds = await asyncio.to_thread(
-                remote_kinds,
-                await pool.inventory(),
-                pool.send,
-                resources,
-                tokenize_here=shape.sends_token_ids,
-            )
-            built |= {kind.settings.name: adopt(kind) for kind in kinds}
-        built |= build_all([model for name, model in models.items() if name not in built], resources)
+        with ExitStack() as undo:
+            built = await asyncio.to_thread(build_unchanged, plain, resources)
+            undo.callback(close_all, built)
+            for pool in engines:
+                inventory = await pool.inventory()
+                kinds = await asyncio.to_thread(kinds_on_engines, inventory, pool, resources, shape)
+                built |= {kind.settings.name: adopt(kind) for kind in kinds}
+            built |= build_all([model for name, model in models.items() if name not in built], resources)
+            undo.pop_all()
         return [built[name] for name in models]
 
-    async def load_kinds(self, names: Sequence[str]) -> list["Kind[Any, Any]"]:
+    async def load_kinds(
+        self, names: Sequence[str], resources: "Resources | None" = None
+    ) -> list["Kind[Any, Any]"]:
         """Builds the named models for an engine, and returns once each has given a real score."""
-        from rewardserve.models.loading import build_all
         from rewardserve.models.runtime.resources import Resources
+        from rewardserve.serve.admin.changed_files import build_unchanged, close_all
         from rewardserve.serve.service.health import first_probe
 
-        models, resources = self._models(), Resources()
-        built = await asyncio.to_thread(build_all, [models[name] for name in names], resources)
-        for name in names:
-            await first_probe(built[name])  # The front ends wait for an endpoint that is not up yet.
+        models, resources = self._models(), resources or Resources()
+        with ExitStack() as undo:
+            built = await asyncio.to_thread(build_unchanged, [models[name] for name in names], resources)
+            undo.callback(close_all, built)
+            for name in names:
+                await first_probe(built[name])  # The front ends wait for an endpoint that is not up yet.
+            undo.pop_all()
         return [resources.built[name].kind for name in names]
 
     def _models(self) -> dict[str, ModelSettings]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FrameType
 
 from rewardserve.models.core.cores import usable_cores
+from rewardserve.serve.admin.source import SettingsSource
 from rewardserve.serve.api.sockets import shared_socket
 from rewardserve.serve.config.settings import LaunchSettings, ServiceSettings
 from rewardserve.serve.errors import StartError
@@ -23,11 +24,20 @@ OTHER_ACTORS = 2
 """The actors that hold no model: Serve's controller and the collector."""
 
 
-def run_server(settings: LaunchSettings, on_ready: Callable[[str, Path], None]) -> None:
-    """Serves until SIGINT or SIGTERM. `on_ready` gets the server's URL and the folder of Ray's logs."""
+def run_server(
+    settings: LaunchSettings, on_ready: Callable[[str, Path], None], source: SettingsSource | None = None
+) -> None:
+    """Serves until SIGINT or SIGTERM. `on_ready` gets the server's URL and the folder of Ray's logs.
+
+    A server with an admin key needs the `source` of its settings.
+    """
     _on_stop_signals(_interrupt)
     serving = _on_own_cluster if settings.ray_address is None else _on_joined_cluster
-    with suppress(KeyboardInterrupt), serving(settings) as (url, cluster), suppress(KeyboardInterrupt):
+    with (
+        suppress(KeyboardInterrupt),
+        serving(settings, source) as (url, cluster),
+        suppress(KeyboardInterrupt),
+    ):
         on_ready(url + settings.route_prefix.rstrip("/"), cluster.logs)
         while cluster.is_alive():
             time.sleep(0.5)
@@ -35,7 +45,7 @@ def run_server(settings: LaunchSettings, on_ready: Callable[[str, Path], None]) 
 
 
 @contextmanager
-def _on_own_cluster(settings: LaunchSettings) -> Iterator[tuple[str, Cluster]]:
+def _on_own_cluster(settings: LaunchSettings, source: SettingsSource | None) -> Iterator[tuple[str, Cluster]]:
     scaling = settings.scaling
     most = scaling.replicas.max
     placed_replicas = sum(placement.replicas for placement in settings.catalog.placements())
@@ -62,7 +72,9 @@ def _on_own_cluster(settings: LaunchSettings) -> Iterator[tuple[str, Cluster]]:
             scaling = scaling.model_copy(update={"front_ends": spec.default_front_ends(most, usable_cores())})
         engines = spec.model_processes(most)
         threads = max(1, int(scaling.cpus or _chosen_threads() or usable_cores() // engines))
-        process = ProcessSetup(threads, _guarded(settings, address), str(Path.home()), 1 / engines)
+        process = ProcessSetup(
+            threads, _guarded(settings, address), str(Path.home()), 1 / engines, source=source
+        )
         listening = Listening(shared, scaling.drain_seconds, settings.route_prefix)
         deploy(application(spec, scaling, process, listening), NAME, settings)
         _warn_if_open(settings, address)
@@ -73,7 +85,9 @@ def _on_own_cluster(settings: LaunchSettings) -> Iterator[tuple[str, Cluster]]:
 
 
 @contextmanager
-def _on_joined_cluster(settings: LaunchSettings) -> Iterator[tuple[str, Cluster]]:
+def _on_joined_cluster(
+    settings: LaunchSettings, source: SettingsSource | None
+) -> Iterator[tuple[str, Cluster]]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     from rewardserve.serve.deployments.application import NAME, application_for_any_node
     from rewardserve.serve.deployments.ray_compat import ClusterStore
@@ -92,7 +106,9 @@ def _on_joined_cluster(settings: LaunchSettings) -> Iterator[tuple[str, Cluster]
                 f"Serve already listens on {address.host}:{address.port}, and stays there.", file=sys.stderr
             )
         name = existing_cluster.free_name(NAME, settings.route_prefix)
-        app = application_for_any_node(settings.catalog, settings.scaling, _guarded(settings, address))
+        app = application_for_any_node(
+            settings.catalog, settings.scaling, _guarded(settings, address), source=source
+        )
         ClusterStore(name).delete()
         undo.callback(_drain, name, settings, cluster)
         deploy(app, name, settings)

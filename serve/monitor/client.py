@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rewardserve.models.core.results import Scores
 from rewardserve.serve.config.monitor import MonitorSettings
 from rewardserve.serve.monitor.background import PeriodicTask, with_timeout
-from rewardserve.serve.monitor.gold import MAX_WAITING, GoldScorer
+from rewardserve.serve.monitor.gold import MAX_WAITING, GoldScorer, gold_model
 from rewardserve.serve.monitor.observations import Item, Observation, scored_items, summarise
 from rewardserve.serve.monitor.registry import RunRegistry
 from rewardserve.serve.rpc import Shared, Unreachable
@@ -54,12 +54,29 @@ class Monitor:
         busy: Callable[[], bool] = lambda: False,
     ) -> None:
         self.registry = registry
-        name = settings.gold_model
-        self._gold = None if name is None else GoldScorer(name, settings.gold_share, models, registry, busy)
+        self._settings, self._busy = settings, busy
+        self._gold: GoldScorer | None = None
+        self.use(models)
         self._scored: list[_ScoredCall] = []
         self._unsent: deque[_Unsent] = deque()
         self._flushing = asyncio.Lock()
         self._background = PeriodicTask(self.flush, lambda: bool(self._scored or self._unsent), FLUSH_SECONDS)
+
+    def check(self, models: Mapping[str, "RewardModel"]) -> None:
+        """Raises LoadError unless the models include the gold model, if one is set."""
+        if self._settings.gold_model is not None:
+            gold_model(self._settings.gold_model, models)
+
+    def use(self, models: Mapping[str, "RewardModel"]) -> None:
+        """Takes the gold model from these from now on, unless there are none."""
+        if models and self._gold:
+            self._gold.use(models)
+        elif models and (name := self._settings.gold_model) is not None:
+            self._gold = GoldScorer(name, self._settings.gold_share, models, self.registry, self._busy)
+
+    def pause_gold(self, paused: bool) -> None:
+        if self._gold:
+            self._gold.paused = paused
 
     def observe(
         self, run: str, step: int | None, key: str | None, pairs: Sequence[Any], result: Scores

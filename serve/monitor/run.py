@@ -182,12 +182,13 @@ class Run:
 
     def _note_model(self, role: Role, source: Source, position: int) -> None:
         uses = [use for use in self.models if use.role == role]
-        if uses and uses[-1].source.fingerprint != source.fingerprint:
-            self.changes[role] = position
-        use = next(
-            (each for each in uses if each.source == source), ModelUse(role, source, position, position)
-        )
+        known = next((each for each in uses if each.source == source), None)
+        use = known or ModelUse(role, source, position, position)
         use.first, use.last = min(use.first, position), max(use.last, position)
+        if uses and uses[-1].source.fingerprint != source.fingerprint:
+            if known and role in self.changes and 0 <= self.changes[role] - position <= LATE_STEPS:
+                return  # A call that began before a reload can end after it.
+            self.changes[role] = position
         self.models = [*(each for each in self.models if each is not use), use][-MAX_HISTORY:]
 
     def _dispute(self, score: GoldScore, gold: float) -> list[Notable]:

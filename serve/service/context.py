@@ -21,6 +21,7 @@ class RequestContext:
     body_bytes: int = 0
     idempotency_key: str | None = None
     model: str = ""
+    fingerprint: str = ""
     timing: Timing | None = None
 
     @property

@@ -1,11 +1,12 @@
 """The work behind the routes of one front end."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from rewardserve.clients.schemas import CompareRequest, RequestOptions, RerankRequest, ScoreRequest
+from rewardserve.models.core.errors import LoadError
 from rewardserve.models.core.pooling import Pooling, PoolingInput
 from rewardserve.models.core.results import Comparison, Ranking, Rendering, Result, Scores
 from rewardserve.models.model import RewardModel
@@ -22,6 +23,7 @@ from rewardserve.serve.service import bodies, token_estimate
 from rewardserve.serve.service.admission import Admission
 from rewardserve.serve.service.context import RequestContext
 from rewardserve.serve.service.health import Readiness, require_healthy
+from rewardserve.serve.service.lineup import Lineup
 from rewardserve.serve.service.policy import load_policy
 from rewardserve.serve.service.rollouts import Trainer, log_what_trainers_miss
 from rewardserve.serve.telemetry.aggregator import MetricsAggregator
@@ -48,11 +50,8 @@ class Service:
     ) -> None:
         """Without a `collector`, this process is the whole service, and keeps the runs and metrics itself."""
         self.settings = settings or ServiceSettings()
-        self.models = {model.name: model for model in models}
-        self.default = models[0].name if len(models) == 1 else default
-        self._engines, self._shape = engines, shape or ReplicaShape()
-        # A placed model that is down must not take the other models out of service.
-        self._probed_engines = [pool for pool in engines if not pool.is_placed]
+        self._lineup, self._shape = Lineup(models, default, engines), shape or ReplicaShape()
+        self._refusal: ServiceError | None = None
         self.admission = admission or Admission(self.settings)
         self.metrics = Metrics(replicas=0 if self._shape.has_engine else 1 / self._shape.processes)
         self.metrics.watch_queue(lambda: self.queued_tokens, lambda: self.admission.capacity)
@@ -67,6 +66,19 @@ class Service:
         self.policy = load_policy(self.settings)
         self.readiness = Readiness()
         self.ready = False
+
+    @property
+    def models(self) -> Mapping[str, RewardModel]:
+        """The models that new calls get, by name."""
+        return self._lineup.models
+
+    @property
+    def default(self) -> str | None:
+        return self._lineup.default
+
+    @property
+    def is_asleep(self) -> bool:
+        return self._refusal is not None and self._refusal.code == "asleep"
 
     @property
     def queued_tokens(self) -> int:
@@ -90,10 +102,41 @@ class Service:
 
     async def start(self) -> None:
         """Becomes ready once every model has given a real score, or is waiting for its endpoint."""
-        for model in self.models.values():
+        await self.check(self._lineup)
+        self.use(self._lineup)
+
+    async def check(self, lineup: Lineup) -> None:
+        """Raises LoadError unless these models can be served."""
+        self.monitor.check(lineup.models)
+        for model in lineup.models.values():
             await self.readiness.probe(model)
+            serving = self.models.get(model.name)
+            if (reason := self.readiness.reason(model)) and serving and not self.readiness.reason(serving):
+                raise LoadError(f"{model.name} would be waiting for its endpoint: {reason}")
+
+    def use(self, lineup: Lineup) -> None:
+        """Gives all new calls to these models. Closing the earlier ones is left to the caller."""
+        self._lineup, self.ready = lineup, bool(lineup.models)
+        self.monitor.use(lineup.models)
+        self.monitor.pause_gold(bool(self._refusal) or not self.ready)
+        self.admission.forget_rate()
+        self.metrics.unwatch()
+        for model in lineup.models.values():
             self.metrics.watch(model, replicas=1 / self._shape.processes)
-        self.ready = True
+
+    async def refuse(self, error: ServiceError | None) -> None:
+        """Refuses new calls with the error, and waits for those that have begun. None lets calls in again."""
+        self._refusal = error
+        self.monitor.pause_gold(bool(error) or not self.ready)
+        if error:
+            await self._lineup.drain()
+
+    def require_open(self) -> None:
+        """Raises ServiceError while calls are refused, or there are no models."""
+        if self._refusal:
+            raise replace(self._refusal)
+        if not self.models:
+            raise ServiceError("not_ready", "the models are not ready to score")
 
     def require_process_healthy(self) -> None:
         """Raises ServiceError if this process has to be replaced. A failed engine is no reason for that."""
@@ -102,19 +145,21 @@ class Service:
     def require_healthy(self) -> None:
         """Raises ServiceError if this process has failed, or all of its engines have."""
         self.require_process_healthy()
-        for pool in self._probed_engines:
+        for pool in self._lineup.probed_engines:
             pool.require_healthy()
 
     def require_ready(self) -> None:
+        self.require_open()
         if not self.ready or all(map(self.readiness.reason, self.models.values())):
             raise ServiceError("not_ready", "the models are not ready to score")
         self.require_process_healthy()
-        for pool in self._probed_engines:
+        for pool in self._lineup.probed_engines:
             pool.require_ready()
 
     async def score(self, body: ScoreRequest, context: RequestContext) -> Scores:
         pairs = bodies.pairs_in(body)
-        return await self._score(self._choose(body, context), pairs, body, context)
+        with self._using(body, context) as model:
+            return await self._score(model, pairs, body, context)
 
     async def score_rollouts(
         self, body: RequestOptions, rollouts: Sequence[Any], trainer: Trainer, context: RequestContext
@@ -122,26 +167,27 @@ class Service:
         """Scores a trainer's rollouts. The result's fingerprint covers the policy's tokenizer too."""
         policy = self.policy
         suffix = f".{policy.fingerprint}" if policy else ""
-        model = self._choose(body, context, suffix)
-        if bodies.model_options(body).get("on_error", model.defaults.on_error) is None:
-            message = "a trainer cannot use a null reward; set on_error to a number, or to fail"
-            raise ServiceError("invalid_option", message)
-        self.check_count(rollouts)
-        pairs = await context.offload(lambda: [trainer.pair(each, policy) for each in rollouts])
-        result = await self._score(model, pairs, body, context, trainer.queue_seconds, suffix)
+        with self._using(body, context, suffix) as model:
+            if bodies.model_options(body).get("on_error", model.defaults.on_error) is None:
+                message = "a trainer cannot use a null reward; set on_error to a number, or to fail"
+                raise ServiceError("invalid_option", message)
+            self.check_count(rollouts)
+            pairs = await context.offload(lambda: [trainer.pair(each, policy) for each in rollouts])
+            result = await self._score(model, pairs, body, context, trainer.queue_seconds, suffix)
         log_what_trainers_miss(result, policy)
         return result
 
     async def rerank(self, body: RerankRequest, context: RequestContext) -> Ranking:
-        model, shared = self._choose(body, context), bodies.shared_fields(body)
-        if not model.scores_alone:
-            _refuse_run(body, model.name)
-        responses: list[Any] = body.responses
-        options = bodies.model_options(body)
-        async with self._admit(model, responses, context, {**shared, "prompt": body.prompt}) as chunks:
-            result = await model.arerank(
-                body.prompt, responses, vote=body.vote, shared=shared, pieces=chunks, **options
-            )
+        with self._using(body, context) as model:
+            shared = bodies.shared_fields(body)
+            if not model.scores_alone:
+                _refuse_run(body, model.name)
+            responses: list[Any] = body.responses
+            options = bodies.model_options(body)
+            async with self._admit(model, responses, context, {**shared, "prompt": body.prompt}) as chunks:
+                result = await model.arerank(
+                    body.prompt, responses, vote=body.vote, shared=shared, pieces=chunks, **options
+                )
         self._record(result, [each.details for each in result.results], context)
         if body.run is not None:
             self.monitor.observe(
@@ -151,27 +197,31 @@ class Service:
 
     async def compare(self, body: CompareRequest, context: RequestContext) -> Comparison:
         _refuse_run(body, "/compare")
-        model, shared = self._choose(body, context), bodies.shared_fields(body)
-        sides: list[Any] = [body.a, body.b]
-        async with self._admit(model, sides, context, {**shared, "prompt": body.prompt}):
-            result = await model.acompare(body.prompt, *sides, shared=shared, **bodies.model_options(body))
+        with self._using(body, context) as model:
+            shared = bodies.shared_fields(body)
+            sides: list[Any] = [body.a, body.b]
+            async with self._admit(model, sides, context, {**shared, "prompt": body.prompt}):
+                result = await model.acompare(
+                    body.prompt, *sides, shared=shared, **bodies.model_options(body)
+                )
         self._record(result, result.details, context)
         return result
 
     async def render(self, body: ScoreRequest, context: RequestContext) -> Rendering:
-        model, pairs = self._choose(body, context), bodies.pairs_in(body)
-        async with self._admit(model, pairs, context) as chunks:
-            result = await model.arender(pairs, pieces=chunks, **bodies.model_options(body))
+        with self._using(body, context) as model:
+            pairs = bodies.pairs_in(body)
+            async with self._admit(model, pairs, context) as chunks:
+                result = await model.arender(pairs, pieces=chunks, **bodies.model_options(body))
         context.timing = result.timing
         return result
 
     async def pool(
         self, options: RequestOptions, inputs: Sequence[PoolingInput], context: RequestContext
     ) -> Pooling:
-        model = self._choose(options, context)
-        pairs = await context.offload(lambda: [*map(bodies.as_pair, inputs)])
-        async with self._admit(model, pairs, context) as chunks:
-            result = await model.apool(inputs, pieces=chunks)
+        with self._using(options, context) as model:
+            pairs = await context.offload(lambda: [*map(bodies.as_pair, inputs)])
+            async with self._admit(model, pairs, context) as chunks:
+                result = await model.apool(inputs, pieces=chunks)
         self._record(result, [each.details for each in result.outputs], context)
         return result
 
@@ -183,10 +233,8 @@ class Service:
         self.ready = False
         if self._own_runs:
             self._own_runs.close()
-        for pool in self._engines:
-            pool.close()
-        for model in self.models.values():
-            model.close()
+        self._lineup.disconnect()
+        self._lineup.close_models()
 
     async def _score(
         self,
@@ -206,21 +254,23 @@ class Service:
             self.monitor.observe(body.run, body.step, context.idempotency_key, pairs, result)
         return result
 
-    def _choose(self, body: RequestOptions, context: RequestContext, suffix: str = "") -> RewardModel:
-        """Finds the request's model, and checks its fingerprint, which may be expected with `suffix`."""
-        name = self.default if body.model is None else body.model
-        if name not in self.models:
-            served = ", ".join(self.models)
-            if name is None:
-                raise ServiceError("model_required", f"set `model` to one of: {served}")
-            raise ServiceError("unknown_model", f"no model is named {name!r:.100}; this server has: {served}")
-        model, expected = self.models[name], body.expect_fingerprint
-        context.model = model.name
+    @contextmanager
+    def _using(
+        self, body: RequestOptions, context: RequestContext, suffix: str = ""
+    ) -> Iterator[RewardModel]:
+        """Finds the request's model, and holds off its reload or sleep until the block ends.
+
+        It checks the model's fingerprint, which may be expected with `suffix`.
+        """
+        self.require_open()
+        model, expected = self._lineup.choose(body.model), body.expect_fingerprint
+        context.model, context.fingerprint = model.name, model.fingerprint + suffix
         self.readiness.require(model)
-        if expected not in (None, model.fingerprint, model.fingerprint + suffix):
-            message = f"{name} has fingerprint {model.fingerprint}{suffix}, not {expected!r:.100}"
+        if expected not in (None, model.fingerprint, context.fingerprint):
+            message = f"{model.name} has fingerprint {context.fingerprint}, not {expected!r:.100}"
             raise ServiceError("fingerprint_mismatch", message)
-        return model
+        with self._lineup.in_use():
+            yield model
 
     @asynccontextmanager
     async def _admit(
@@ -236,7 +286,7 @@ class Service:
         model.check_candidates(len(items))
         tokens = await context.offload(lambda: token_estimate.of_items(items, shared, model.scores_alone))
         async with self.admission.admit(sum(tokens), timeout) as ticket:
-            if any(pool.has_several_engines for pool in self._engines):
+            if any(pool.has_several_engines for pool in self._lineup.engines):
                 prompts = [shared] if shared else items
                 prompt_key.set(await context.offload(lambda: token_estimate.prompt_key(prompts)))
             if ticket.left <= ticket.reserved or len(items) == 1 or not model.scores_alone:

@@ -18,15 +18,25 @@ _DOCS = frozenset({"/docs", "/openapi.json"})
 
 
 class Access:
-    """Checks a request's API key or, on a server with no key, its Host and origin."""
+    """Checks a request's API key or, on a server with no key, its Host and origin.
 
-    def __init__(self, api_key: str | None, allowed_hosts: str | None) -> None:
-        self._api_key = api_key
+    The admin routes take only the admin key, which opens nothing else.
+    """
+
+    def __init__(self, api_key: str | None, allowed_hosts: str | None, admin_key: str | None = None) -> None:
+        self._api_key, self._admin_key = api_key, admin_key
         self._hosts = {name.strip().lower() for name in (allowed_hosts or "*").split(",")}
 
     def check(self, scope: Scope, headers: Headers) -> None:
         path, is_read = scope["path"], scope["method"] in ("GET", "HEAD")
         if is_read and (path in _OPEN_PATHS or path.startswith(_STATIC_FILES)):
+            return
+        if path.startswith("/admin/"):
+            if self._admin_key is None:
+                raise ServiceError(
+                    "unknown_route", "the admin routes exist only on a server with --admin-key"
+                )
+            _require_key(self._admin_key, headers, name="admin")
             return
         if self._api_key is not None:
             _require_key(self._api_key, headers, or_password=is_read and path in _DOCS)
@@ -51,7 +61,7 @@ class Access:
         raise ServiceError("unknown_host", message)
 
 
-def _require_key(api_key: str, headers: Headers, or_password: bool) -> None:
+def _require_key(key: str, headers: Headers, or_password: bool = False, name: str = "API") -> None:
     scheme, _, credentials = headers.get("authorization", "").partition(" ")
     given = b""
     if scheme.lower() == "bearer":
@@ -59,8 +69,8 @@ def _require_key(api_key: str, headers: Headers, or_password: bool) -> None:
     elif scheme.lower() == "basic" and or_password:
         with suppress(ValueError):
             given = b64decode(credentials).partition(b":")[2]
-    if not hmac.compare_digest(given, api_key.encode()):
-        message = "send the server's API key as `Authorization: Bearer KEY`"
+    if not hmac.compare_digest(given, key.encode()):
+        message = f"send the server's {name} key as `Authorization: Bearer KEY`"
         challenge = 'Basic realm="any user name, and the API key as password"' if or_password else "Bearer"
         raise ServiceError("unauthorized", message, headers={"www-authenticate": challenge})
 

@@ -28,7 +28,7 @@ class RequestMiddleware:
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service, settings = app, service, service.settings
-        self._access = Access(settings.api_key, settings.allowed_hosts)
+        self._access = Access(settings.api_key, settings.allowed_hosts, settings.admin_key)
         self._bodies = BodyLimiter(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,7 +43,10 @@ class RequestMiddleware:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message).append("server-timing", _server_timing(context, started))
+                headers = MutableHeaders(scope=message)
+                headers.append("server-timing", _server_timing(context, started))
+                if context.fingerprint:  # Some callers' formats have no place for it in the body.
+                    headers.append("x-fingerprint", context.fingerprint)
             await send(message)
 
         try:

@@ -15,9 +15,13 @@ router = APIRouter(tags=["status"])
 async def models(request: Request) -> Response:
     """Lists the models, with their fingerprints, limits and how they are run."""
     service = service_of(request)
+    if not service.models:
+        service.require_open()
     descriptions = [model.describe() | service.readiness.describe(model) for model in service.models.values()]
     capacity = {"limits": service.published_limits(), "replicas": service.reporter.replicas}
-    return json_response({"default": service.default, "models": descriptions, **capacity})
+    return json_response(
+        {"default": service.default, "models": descriptions, **capacity, "asleep": service.is_asleep}
+    )
 
 
 @router.get("/health")
@@ -29,7 +33,10 @@ async def health(request: Request) -> Response:
 
 @router.get("/ready")
 async def ready(request: Request) -> Response:
-    """Succeeds once the models have given a real score. It counts any that still wait for an endpoint."""
+    """Succeeds once the models have given a real score. It counts any that still wait for an endpoint.
+
+    It fails while the server sleeps.
+    """
     service = service_of(request)
     service.require_ready()
     unready = sum(service.readiness.reason(model) is not None for model in service.models.values())

@@ -7,11 +7,18 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from rewardserve.models.catalog import Catalog
+from rewardserve.serve.admin.source import SettingsSource
 from rewardserve.serve.api import examples
-from rewardserve.serve.cli.flags import add_flag, add_model_flags, catalog_from
+from rewardserve.serve.cli.flags import add_flag, add_model_flags, catalog_from, model_flags_given
 from rewardserve.serve.config.base import Setting, Settings
 from rewardserve.serve.config.scaling import Replicas, Scaling
-from rewardserve.serve.config.settings import API_KEY_VARIABLE, LaunchSettings, ServiceSettings
+from rewardserve.serve.config.settings import (
+    ADMIN_KEY_VARIABLE,
+    API_KEY_VARIABLE,
+    LaunchSettings,
+    ServiceSettings,
+)
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.launcher.launch import run_server
 
@@ -35,17 +42,28 @@ def add_arguments(parser: ArgumentParser) -> None:
     # An empty variable is most likely a missing secret. It must not pass for "no key".
     api_key = os.environ.get(API_KEY_VARIABLE)
     add_flag(parser, "--api-key", str, "Callers must send this bearer token.", default=api_key)
+    meaning = (
+        "The routes that reload, sleep and wake exist only with this, and need it as their bearer token."
+    )
+    add_flag(parser, "--admin-key", str, meaning, default=os.environ.get(ADMIN_KEY_VARIABLE))
     add_flag(parser, "--example", bool, "One rerank is printed once the server is ready.")
 
 
 def run(arguments: Namespace) -> None:
     catalog = catalog_from(arguments)
     section = {**catalog.server, **_given(arguments, ServiceSettings)}
-    service = ServiceSettings.parse(section, arguments.api_key)
+    service = ServiceSettings.parse(section, arguments.api_key, arguments.admin_key)
     settings = LaunchSettings.from_user(
         _given(arguments, LaunchSettings), catalog=catalog, scaling=_scaling(arguments), service=service
     )
-    run_server(settings, lambda url, logs: _announce(url, logs, service.api_key, arguments.example))
+    source = _source(arguments, catalog) if service.admin_key else None
+    run_server(settings, lambda url, logs: _announce(url, logs, service.api_key, arguments.example), source)
+
+
+def _source(arguments: Namespace, catalog: Catalog) -> SettingsSource:
+    config = None if arguments.model else arguments.config or os.environ.get("REWARDSERVE_CONFIG")
+    file = Path(config).absolute() if config else None  # A link is followed anew by each reload.
+    return SettingsSource(catalog, file, model_flags_given(arguments), _given(arguments, ServiceSettings))
 
 
 def _add_setting(parser: ArgumentParser, setting: Setting, default: object) -> None:

@@ -170,3 +170,14 @@ def test_with_no_ensemble_the_disputed_are_those_that_gold_rates_far_lower(regis
     assert total.gold_correlation == pytest.approx(
         np.corrcoef([each[1:] for each in scores], rowvar=False)[0, 1]
     )
+
+
+def test_a_call_that_ends_after_a_reload_does_not_move_its_mark(registry):
+    for step, fingerprint in [(9, "old"), (11, "new"), (10, "old"), (11, "old"), (12, "new")]:
+        registry.record([call([0.0, 1.0], step, fingerprint=fingerprint)])
+    report = registry.report("run")
+    assert [each.since for each in report.warnings if each.code == "model_changed"] == [11]
+    assert [(each.fingerprint, each.first, each.last) for each in report.models] == [
+        ("old", 9, 11),
+        ("new", 11, 12),
+    ]
