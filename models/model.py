@@ -56,8 +56,12 @@ class _RankingOptions(OptionSet):
 
 
 def _keeping_awake(method: Method) -> Method:
+    """Refuses a call to a model that is closed or asleep, and makes `sleep` wait for any other."""
+
     @wraps(method)
     async def call(model: "RewardModel", /, *arguments: Any, **keywords: Any) -> Any:
+        if model._closed:
+            raise RequestError("closed", f"the model {model.name} has been closed")
         with model.resources.in_use():
             return await method(model, *arguments, **keywords)
 
@@ -260,8 +264,6 @@ class RewardModel:
         self.close()
 
     def _begin(self, action: str | None, options: Fields) -> Call:
-        if self._closed:
-            raise RequestError("closed", f"the model {self.name} has been closed")
         if action is not None and action not in self._kind.can:
             raise self._kind.refusal(action)
         call = Call(self.defaults.choose(**options))
