@@ -34,6 +34,7 @@ from rewardserve.models.engine.runners.long_rope import LongRope
 from rewardserve.models.engine.runners.padded import PaddedRunner
 from rewardserve.models.engine.runners.resumable import ResumableModel
 from rewardserve.models.engine.runners.tree import TreeDecoder, TreeRunner
+from rewardserve.models.engine.saved_format import saved_format
 from rewardserve.models.engine.selfcheck import Prepare, SelfCheck
 from rewardserve.models.engine.weights.adapters import Adapters
 from rewardserve.models.engine.weights.loading import ModelLoader, load_weights
@@ -69,7 +70,9 @@ def open_backend(
 ) -> Backend:
     """Loads the model on the fastest backend that is right for it. Adds to `notes` why it is no faster."""
     model = load_weights(loader, config, settings)
-    if note := unquantized_experts_note(model, settings.quantization):
+    saved = saved_format(config)
+    quantization = saved.name if saved and settings.quantization == "none" else settings.quantization
+    if note := unquantized_experts_note(model, quantization):
         notes.append(note)
     obstacle = "it is not a causal decoder" if whole_classifier else obstacle_to_sharing(config)
     if not obstacle and (name := tree_backend_of(config)):

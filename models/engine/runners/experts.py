@@ -16,13 +16,13 @@ def group_experts(model: PreTrainedModel) -> None:
 
 
 def unquantized_experts_note(model: nn.Module, quantization: str) -> str | None:
-    """Tells the operator that a quantization, which changes only linear layers, has left the experts out."""
+    """Tells the operator that a quantization, whether set or saved, does not hold for the experts."""
     stacked = [weight for weight in _stacked_weights(model) if weight.dtype.itemsize > 1]
     if quantization == "none" or not stacked:
         return None
     return (
-        f"{quantization} quantizes only linear layers, so the experts stay in "
-        f"{str(stacked[0].dtype).removeprefix('torch.')} and still take "
+        f"The experts are not held as {quantization}. They are in "
+        f"{str(stacked[0].dtype).removeprefix('torch.')} and take "
         f"{sum(weight.nbytes for weight in stacked) / 2**20:,.0f} MiB."
     )
 

@@ -1,11 +1,16 @@
+import json
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
+from rewardserve.models import load
 from rewardserve.models.checkpoints.vision import VISION_MODELS
 from rewardserve.models.engine.architectures import TREE_BACKENDS
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.runners.attention import CacheLayout
+from tests.support.models.checkpoints import edit_weights, reference_scores, save_classifier
 from tests.support.models.decoders import (
     FORKING,
     VOCABULARY,
@@ -97,7 +102,31 @@ def test_a_quantization_says_that_it_leaves_the_experts_out():
     backbone = backbone_of(variant("mixtral"), quantization="int8-weights")
     mebibytes = 3 * 4 * 3 * 192 * 256 * 4 / 2**20  # layers, experts, projections, their shape, bytes
     assert backbone.info.path == "packed"
-    assert f"the experts stay in float32 and still take {mebibytes:.0f} MiB" in backbone.info.notes[0]
+    assert (
+        f"not held as int8-weights. They are in float32 and take {mebibytes:.0f} MiB"
+        in backbone.info.notes[0]
+    )
+
+
+def test_experts_that_were_saved_in_fp8_are_widened_and_it_says_so(tmp_path):
+    config = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+    saved, widened = (save_classifier(tmp_path / name, "qwen3_moe", **config) for name in ("fp8", "wide"))
+
+    def round_experts(tensors, widen):
+        for name in [name for name in tensors if ".experts." in name]:
+            scale = tensors[name].abs().max().view(1, 1) / 448
+            values = (tensors[name] / scale).to(torch.float8_e4m3fn)
+            tensors |= {name: values.float() * scale} if widen else {name: values, f"{name}_scale_inv": scale}
+
+    edit_weights(saved, partial(round_experts, widen=False))
+    edit_weights(widened, partial(round_experts, widen=True))
+    declared = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    (saved / "config.json").write_text(json.dumps(json.loads((saved / "config.json").read_text()) | declared))
+    pairs = [("what is 2 + 2", "4"), ("what is 2 + 2", "banana")]
+    with load(saved) as model:
+        assert model.score(pairs).scores == pytest.approx(reference_scores(widened, pairs), abs=1e-4)
+        assert model.backbones[0].info.path == "packed"
+        assert "The experts are not held as fp8" in model.backbones[0].info.notes[0]
 
 
 def test_layers_that_reuse_keys_take_no_cache_of_their_own():
