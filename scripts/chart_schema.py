@@ -147,7 +147,9 @@ def pods() -> dict[str, Schema]:
         "tolerations": listing(keys("key operator value effect tolerationSeconds")),
         "affinity": keys("nodeAffinity podAffinity podAntiAffinity"),
     }
-    from_secrets = one_of("REWARDSERVE_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "RAY_AUTH_TOKEN")
+    from_secrets = one_of(
+        "REWARDSERVE_API_KEY", "REWARDSERVE_ADMIN_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "RAY_AUTH_TOKEN"
+    )
     source = keys("secretKeyRef configMapKeyRef fieldRef resourceFieldRef")
     variable = closed({"name": {**TEXT, "not": from_secrets}, "value": TEXT, "valueFrom": source}, "name")
     security = "runAsNonRoot runAsUser runAsGroup seccompProfile seLinuxOptions appArmorProfile"
@@ -213,6 +215,7 @@ def values() -> Schema:
         "perReplica": closed(per_replica, "gpus", "cpus", "memoryGi"),
         "image": closed({**image, "pullPolicy": one_of("Always", "IfNotPresent", "Never")}),
         "apiKey": secret,
+        "adminKey": secret,
         "hubToken": secret,
         "rayToken": closed({"secretName": TEXT}),
         "allowAnonymous": SWITCH,

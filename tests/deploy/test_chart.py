@@ -80,6 +80,8 @@ def test_a_mistake_is_refused_by_name(values, named):
     "values",
     [
         {"apiKey": "plain"},
+        {"adminKey": "plain"},
+        {"pod": {"env": [{"name": "REWARDSERVE_ADMIN_KEY", "value": "plain"}]}},
         {"hubToken": {"value": "plain"}},
         {"server": {"api_key": "plain"}},
         {"pod": {"env": [{"name": "HF_TOKEN", "value": "plain"}]}},
@@ -103,6 +105,18 @@ def test_secrets_reach_pods_only_by_reference(mode):
         assert environment(pod)["REWARDSERVE_API_KEY"] == {"secretKeyRef": {"name": "mine", "key": "api-key"}}
     assert environment(release.pods[-1])["HF_TOKEN"] == {"secretKeyRef": {"name": "hub", "key": "read"}}
     assert "HF_TOKEN" not in environment(release.one("Pod"))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_admin_key_reaches_the_servers_pods_only_if_it_is_set(mode):
+    for pod in Release(mode=mode).pods:
+        assert "REWARDSERVE_ADMIN_KEY" not in environment(pod)
+    release = Release(mode=mode, adminKey={"secretName": "mine"})
+    for pod in release.pods:
+        assert environment(pod)["REWARDSERVE_ADMIN_KEY"] == {
+            "secretKeyRef": {"name": "mine", "key": "admin-key"}
+        }
+    assert "REWARDSERVE_ADMIN_KEY" not in environment(release.one("Pod"))
 
 
 @pytest.fixture(scope="module")

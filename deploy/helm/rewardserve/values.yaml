@@ -35,6 +35,8 @@ image:
 
 # Secrets that already exist. The chart takes no secret as a value.
 apiKey: {secretName: "", key: api-key}
+# With this, the server has the routes that reload, sleep and wake.
+adminKey: {secretName: "", key: admin-key}
 hubToken: {secretName: "", key: token}
 # Ray's own token, under the key auth_token. By default the operator makes one for each cluster.
 rayToken: {secretName: ""}

@@ -104,10 +104,13 @@ function drawRun(report) {
     !warnings.length && "no warnings",
   ];
   const events = warnings.filter(({ code }) => code in EVENTS);
+  const changes = report.models.filter(({ role }) => role === "reward").map(({ first }) => first);
+  const earlier = [...new Set(changes.slice(1))].filter((at) => !events.some(({ since }) => since === at));
   const key = [
     "Each legend gives its line's latest value.",
     warnings.some(({ quoted }) => quoted.length) && "Thick horizontal lines are the figures that the warnings quote.",
     ...events.map(({ code, since }) => `The dashed line at ${unit} ${since} marks ${EVENTS[code]}.`),
+    earlier.length && `The reward model also changed at ${unit} ${earlier.join(", ")}.`,
   ];
   const ids = (list) =>
     list.length && html("span", { class: "ids" }, "Items to read:", list.map((id) => [" ", html("code", {}, `${id}`)]));
@@ -115,7 +118,7 @@ function drawRun(report) {
     html("p", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
     report.conclusion.map((text) => html("p", {}, text)),
     warnings.map((warning) => notice("warn", warning.message, ids(warning.ids))),
-    html("div", { class: "charts" }, charts(report, events.map(({ since }) => since))),
+    html("div", { class: "charts" }, charts(report, [...earlier, ...events.map(({ since }) => since)])),
     html("p", { class: "quiet" }, key.filter(Boolean).join(" ")),
     notable("Top reward", total.top_reward),
     notable("Most disputed", total.most_disputed),

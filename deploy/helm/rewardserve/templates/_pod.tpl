@@ -69,6 +69,7 @@ env:
   - {name: HF_HOME, value: /cache/huggingface}
   - {name: XDG_CACHE_HOME, value: /cache}
   {{- include "rewardserve.secretEnv" (list "REWARDSERVE_API_KEY" $values.apiKey) | nindent 2 }}
+  {{- include "rewardserve.secretEnv" (list "REWARDSERVE_ADMIN_KEY" $values.adminKey) | nindent 2 }}
   {{- if ne (last .) "head" }}
   {{- include "rewardserve.secretEnv" (list "HF_TOKEN" $values.hubToken) | nindent 2 }}
   {{- if $values.volumes.rules }}

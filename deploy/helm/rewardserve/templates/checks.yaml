@@ -54,6 +54,9 @@
     {{- fail "perReplica.frontEnds can be at most 1 when every model with weights is placed on the CPU; add replicas instead" -}}
   {{- end -}}
 {{- end -}}
+{{- if and $values.adminKey.secretName (eq (toJson $values.adminKey) (toJson $values.apiKey)) -}}
+  {{- fail "adminKey must differ from apiKey, or every caller would have it" -}}
+{{- end -}}
 {{- $reachable := or $values.ingress.enabled (ne $values.service.type "ClusterIP") -}}
 {{- if and $reachable (not $values.apiKey.secretName) (not $values.allowAnonymous) -}}
   {{- fail "the service would be reachable from outside the cluster with no key; set apiKey.secretName, or allowAnonymous" -}}
