@@ -21,7 +21,7 @@ from rewardserve.models.engine.weights.quantization import Fp8Linear, RowScaledL
 from rewardserve.models.engine.weights.trial import SpeedTrial
 
 Projection = Callable[[Any], Tensor]
-"""Maps [rows, inputs] in the projector's `input_dtype` to contiguous [rows, outputs] in the model's."""
+"""Maps [rows, inputs] in the model's dtype, or already narrowed, to contiguous [rows, outputs]."""
 _Linear = Callable[[Tensor, Tensor | None], Projection]
 _CLEARLY_SLOWER = 1.2
 
