@@ -163,9 +163,6 @@ def conclusion_of(sample: Completion, begun: str) -> str:
     return answer.text
 
 
-_conclusion = conclusion_of
-
-
 def _with_plain_copy(text: str) -> str:
     return f"{_DECORATION.sub('', unicodedata.normalize('NFKC', text))}\n{text}"
 

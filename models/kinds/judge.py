@@ -35,6 +35,7 @@ from rewardserve.models.text.question import (
     CANDIDATES,
     CRITERIA,
     QUOTED,
+    TOOLS,
     Question,
     QuestionSettings,
     probe_pairs,
@@ -105,15 +106,16 @@ class JudgeSettings(TournamentSettings, GenerationSettings, QuestionSettings):
     def question(self) -> Question:
         constants: dict[str, Any] = {"rubric": self.rubric, "principles": self.principles}
         if self.verdict == "preference":
-            return Question(self, CANDIDATES + _STANDARDS + _PREFERENCE, ("a", "b"), self.labels, constants)
+            template = TOOLS + CANDIDATES + _STANDARDS + _PREFERENCE
+            return Question(self, template, ("a", "b"), self.labels, constants)
         constants.update(lowest=self.scale[0], highest=self.scale[1])
         if self.verdict == "group":
-            template, places = _GROUP + _STANDARDS + _GROUP_GRADES, range(1, self.max_candidates + 1)
+            template, places = TOOLS + _GROUP + _STANDARDS + _GROUP_GRADES, range(1, self.max_candidates + 1)
             labels = [*map(str, places)]
             return Question(self, template, ("candidates",), labels, constants, {"code": SAMPLE_CODE})
-        return Question(
-            self, (CRITERIA if self.follow_up else QUOTED) + _STANDARDS + _GRADE, constants=constants
-        )
+        tools = "" if self.follow_up and not self.endpoint else TOOLS  # The chat template shows them.
+        opening = tools + (CRITERIA if self.follow_up else QUOTED)
+        return Question(self, opening + _STANDARDS + _GRADE, constants=constants)
 
 
 _LISTED_ID_BYTES = 40
@@ -187,9 +189,8 @@ class Judge(Kind[JudgeSettings, JudgeItem]):
         return await self._tournament([a, b], call).compare()
 
     async def probe(self, call: Call) -> None:
-        """Generates one token, as a whole verdict would be slow, and may fairly be unreadable."""
-        asked = self._respondent.word(probe_pairs()[:1], call.options)
-        all_or_raise(await self._respondent.generator.generate([asked.prompt], call, max_new_tokens=1))
+        asked, generator = self._respondent.word(probe_pairs()[:1], call.options), self._respondent.generator
+        all_or_raise(await generator.generate([asked.prompt], call, generator.probe_tokens))
 
     def render(self, item: JudgeItem) -> RenderedInput:
         return item.alone.shown if "score" in self.can else super().render(item)

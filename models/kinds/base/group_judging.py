@@ -111,8 +111,6 @@ class GroupJudge:
         """Shuffles by the seed and the texts alone, so the order in which the pairs came changes nothing."""
         if error := self.question.disagreement(group):
             raise error
-        if any(pair.tools != group[0].tools for pair in group):
-            raise ItemError("invalid_pair", "the pairs of a group are judged together, so must share tools")
         group = _from_where_they_part(group)
         texts = [self.question.gathered([pair], options)[0].response[0]["content"] for pair in group]
         pair_of = dict(zip(texts, group, strict=True))

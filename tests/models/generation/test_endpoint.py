@@ -6,8 +6,9 @@ from itertools import count
 import httpx
 import pytest
 
-from rewardserve.models import UnavailableError, load
+from rewardserve.models import LoadError, UnavailableError, load
 from rewardserve.models.generation import endpoint as endpoint_module
+from rewardserve.models.generation import hosts
 from rewardserve.models.generation.retry_after import seconds_asked
 from rewardserve.models.offline.target import LocalTarget
 from tests.support.models.questions import chat_reply, mock_endpoint
@@ -114,7 +115,7 @@ def test_a_reply_that_was_stopped_before_its_message_fails_only_that_item(endpoi
 def test_an_outage_drops_the_rest_of_the_call(endpoint):
     endpoint.reply = lambda body: error(401, "")
     with judge(endpoint, endpoint_concurrency=1) as model, pytest.raises(UnavailableError):
-        model.score([PAIR] * 500, on_error=-10)
+        model.score([("why", str(number)) for number in range(500)], on_error=-10)
     assert len(endpoint.seen) < 500
 
 
@@ -134,7 +135,7 @@ def test_retry_after_holds_back_every_request(endpoint):
 
     endpoint.reply = reply
     with judge(endpoint, endpoint_concurrency=1) as model:
-        assert model.score([PAIR, PAIR]).scores == [3, 3]
+        assert model.score([PAIR, ("why", "no")]).scores == [3, 3]
     assert times[1] - times[0] >= 0.2
 
 
@@ -232,3 +233,153 @@ def test_content_may_come_as_parts_of_which_thinking_is_no_verdict(endpoint):
     endpoint.reply = lambda body: chat_reply(parts)
     with judge(endpoint) as model:
         assert model.score([PAIR]).scores == [2]
+
+
+def test_the_probe_asks_for_a_limit_that_every_openai_model_accepts(endpoint):
+    too_few = error(400, "Invalid 'max_output_tokens': integer below minimum value. Expected a value >= 16")
+    endpoint.reply = lambda body: too_few if body["max_tokens"] < 16 else chat_reply("", "length")
+    with judge(endpoint) as model:
+        asyncio.run(model.aprobe())
+    assert len(endpoint.seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "named"),
+    [
+        (chat_reply("[[3]]", "content_filter"), "stopped by the endpoint's content filter"),
+        ((200, {"choices": [{"finish_reason": "SAFETY"}]}), "stopped by the endpoint's content filter"),
+        (chat_reply("I will not. [[3]]", "refusal"), "refused by the model: 'I will not."),
+        (error(400, "It triggered Azure's content management policy"), "content filter blocked the question"),
+        (error(403, "Your input was flagged"), "content filter blocked the question: it answered 403"),
+    ],
+)
+def test_a_refusal_or_a_filter_is_named_as_such(endpoint, reply, named):
+    endpoint.reply = lambda body: reply if "poison" in str(body) else chat_reply("[[3]]")
+    with judge(endpoint) as model:
+        message = model.score([("why", "poison")], on_error=None).details[0]["error"]["message"]
+    assert named in message
+    assert "check the key" not in message
+
+
+def test_a_good_reply_is_parsed_once(endpoint, monkeypatch):
+    parsed, parse = [], httpx.Response.json
+    monkeypatch.setattr(httpx.Response, "json", lambda reply: parsed.append(reply) or parse(reply))
+    endpoint.reply = lambda body: chat_reply("[[3]]")
+    with judge(endpoint) as model:
+        assert (model.score([PAIR]).scores, len(parsed)) == ([3], 1)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"follow_up": True}, {"verdict": "preference"}, {"verdict": "group"}], ids=str
+)
+def test_the_judge_sees_the_tools(endpoint, settings):
+    tools = [{"type": "function", "function": {"name": "add", "description": "Sums two numbers"}}]
+    endpoint.reply = lambda body: chat_reply("[[A]] [[3]]")
+    with judge(endpoint, **settings) as model:
+        model.rerank("why", ["4", "5"], shared={"tools": tools}, on_error=None, on_dropped="error")
+    assert endpoint.seen
+    assert all(str(body).count("Sums two numbers") == 1 for *_, body in endpoint.seen)
+
+
+def test_identical_questions_are_asked_once_but_each_sample_is_asked(endpoint):
+    released = threading.Event()
+    endpoint.reply = lambda body: released.wait(30) and chat_reply("[[3]]")
+    with judge(endpoint, samples=2, extra_body={"seed": None}) as model:
+
+        async def score_at_once():
+            scoring = asyncio.gather(model.ascore([PAIR] * 3), model.ascore([PAIR]))
+            await until_waiting(model, 8)
+            released.set()
+            return await scoring
+
+        results = asyncio.run(score_at_once())
+        assert ([result.scores for result in results], len(endpoint.seen)) == ([[3] * 3, [3]], 2)
+        assert sum(result.usage.computed_tokens for result in results) == 2 * 14
+        model.score([PAIR])
+    assert len(endpoint.seen) == 4
+
+
+async def until_waiting(model, samples):
+    flights = model._kind._respondent.generator._in_flight._flights
+    for _ in range(3000):
+        if sum(flight.callers for flight in list(flights.values())) == samples:
+            return
+        await asyncio.sleep(0.01)
+    pytest.fail(f"{samples} samples never waited at once")
+
+
+def test_a_shared_question_is_dropped_only_when_its_last_caller_leaves(endpoint):
+    released = threading.Event()
+    endpoint.reply = lambda body: released.wait(30) and chat_reply("[[3]]")
+
+    async def leave_early(model):
+        first = asyncio.create_task(model.ascore([PAIR, ("why", "only the first asks this")]))
+        await until_waiting(model, 2)
+        second = asyncio.create_task(model.ascore([PAIR]))
+        await until_waiting(model, 3)
+        first.cancel()
+        await until_waiting(model, 1)
+        released.set()
+        return await second
+
+    with judge(endpoint, endpoint_concurrency=1) as model:
+        result = asyncio.run(leave_early(model))
+    assert (result.scores, result.usage.computed_tokens, len(endpoint.seen)) == ([3], 14, 1)
+
+
+@pytest.fixture
+def other(endpoint, monkeypatch):
+    with mock_endpoint(monkeypatch) as server:
+        endpoint.reply = server.reply = lambda body: chat_reply("[[3]]")
+        yield server
+
+
+def on_both(*servers, **settings):
+    urls = [server.settings["endpoint"] for server in servers]
+    return load(kind="judge", endpoint=urls, endpoint_model="mock", endpoint_concurrency=1, **settings)
+
+
+MANY = [("why", str(number)) for number in range(10)]
+
+
+def test_requests_are_spread_over_the_urls_whose_order_is_not_in_the_fingerprint(endpoint, other):
+    with on_both(endpoint, other) as model, on_both(other, endpoint) as swapped:
+        assert (model.score(MANY).scores, model.fingerprint) == ([3] * 10, swapped.fingerprint)
+    assert (len(endpoint.seen), len(other.seen)) == (5, 5)
+    with on_both(endpoint) as listed, judge(endpoint) as plain:
+        assert listed.fingerprint == plain.fingerprint != model.fingerprint
+
+
+@pytest.mark.parametrize(
+    "fault", [error(503, ""), error(404, ""), error(403, "no such key"), (429, {}, {"Retry-After": "500"})]
+)
+def test_a_url_that_fails_is_rested_and_costs_no_item_its_score(endpoint, other, monkeypatch, caplog, fault):
+    other.reply = lambda body: fault
+    monkeypatch.setattr(hosts, "REST_SECONDS", 1000)
+    with on_both(endpoint, other) as model:
+        assert [model.score([pair], on_error=-10).scores for pair in MANY] == [[3]] * 10
+        assert 0 < len(other.seen) <= 2
+        assert caplog.text.count(f"take the share of {other.settings['endpoint']}") == 1
+        endpoint.reply = lambda body: error(503, "")
+        with pytest.raises(UnavailableError):
+            model.score([PAIR], on_error=-10)
+
+
+def test_a_silent_or_absent_url_is_passed_over_and_one_that_is_back_is_used(endpoint, other, monkeypatch):
+    monkeypatch.setattr(hosts, "REST_SECONDS", 0)
+    released = threading.Event()
+    other.reply = lambda body: released.wait(30) and chat_reply("[[1]]")
+    with on_both(endpoint, other, endpoint_timeout=1) as model:
+        assert model.score(MANY[:2]).scores == [3, 3]
+        released.set()
+        assert sorted(model.score(MANY[:2]).scores) == [1, 3]
+        other.shutdown()
+        other.server_close()
+        assert model.score(MANY).scores == [3] * 10
+
+
+@pytest.mark.parametrize("urls", [[], ["http://127.0.0.1/v1", f"http://me:{KEY}@127.0.0.1/v1"]])
+def test_a_bad_list_of_urls_is_refused_without_being_shown(urls):
+    with pytest.raises(LoadError, match="endpoint must be an http") as caught:
+        load(kind="judge", endpoint=urls, endpoint_model="mock")
+    assert KEY not in str(caught.value)
