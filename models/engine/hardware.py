@@ -1,6 +1,7 @@
 """Finds the devices, dtypes and memory that this machine offers, and sizes batches and caches to them."""
 
 import re
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -116,6 +117,10 @@ def batch_tokens(settings: EngineSettings, config: PretrainedConfig) -> int:
         return settings.max_batch_tokens
     if settings.device == "cpu":
         return _CPU_BATCH_TOKENS
+    if (
+        settings.deterministic
+    ):  # It decides where a long sequence is cut, so it must be the same at every start.
+        return _GPU_BATCH_TOKENS
     spare = min(map(spare_bytes, devices_of(settings)))
     return max(256, min(_GPU_BATCH_TOKENS, spare // activation_bytes(config)))
 
@@ -126,6 +131,17 @@ def activation_bytes(config: PretrainedConfig) -> int:
     hidden = getattr(text, "hidden_size", 1024)
     widest = getattr(text, "intermediate_size", None) or 4 * hidden
     return 4 * (3 * widest + 6 * hidden)
+
+
+def held_tokens(settings: EngineSettings, bytes_per_token: int) -> int:
+    """Returns how many tokens the prefix cache may grow to, for sequences that are run in pieces."""
+    if (
+        settings.deterministic
+    ):  # Where a sequence is cut may not depend on the memory that happens to be free.
+        return sys.maxsize
+    if settings.gpu_memory_mb is not None and settings.device != "cpu":
+        return 0
+    return 2 * min(map(spare_bytes, devices_of(settings))) // bytes_per_token
 
 
 def cached_tokens(settings: EngineSettings, bytes_per_token: int) -> int:

@@ -51,6 +51,9 @@ class EngineInput:
     backend, where such a sequence runs alone.
     """
 
+    alone = False
+    """True if it has to have its batches to itself, and share no prefix."""
+
     def __init__(
         self,
         token_ids: Sequence[int] | Ints,
@@ -65,7 +68,8 @@ class EngineInput:
         self.token_ids = np.asarray(token_ids, dtype=np.int32)
         self.positions = np.asarray(positions, dtype=np.int32)
         listed = self.positions.tolist()  # For the usual one position, NumPy's `min` takes far longer.
-        if not listed or min(listed) < 0 or max(listed) >= len(self.token_ids):
+        self.first_read: int = min(listed, default=-1)
+        if self.first_read < 0 or max(listed) >= len(self.token_ids):
             raise ValueError(f"cannot read positions {positions} of {len(self)} tokens")
         self.head = head
         self.reusable = len(self) if reusable is None else reusable
@@ -83,6 +87,11 @@ class EngineInput:
 
     def __len__(self) -> int:
         return len(self.token_ids)
+
+    def next_ids(self) -> Ints:
+        """Returns the id that follows each position that is read, or -1 at the end."""
+        following = self.positions + 1
+        return np.where(following < len(self), self.token_ids.take(following, mode="clip"), np.int32(-1))
 
     def under(self, adapter: Adapter) -> "EngineInput":
         """Returns the same input, to be run under an adapter."""

@@ -13,6 +13,7 @@ import numpy as np
 from rewardserve.models.engine.inputs import EngineInput, Ints
 from rewardserve.models.engine.prefix.cache import NO_SLOTS, PrefixCache
 from rewardserve.models.engine.prefix.index import BYTES_PER_TOKEN, PrefixIndex, common_tokens
+from rewardserve.models.engine.prefix.pieces import Hold, Piece
 
 _FEWEST_TOKENS_WORTH_KEEPING = 8
 
@@ -76,14 +77,18 @@ class TreeBudget:
         self._remaining = budget
         self._sibling_budget = 0
         self._taken = PrefixIndex()
-        self._empty = True
+        self._starts: dict[bytes, tuple[int, int]] = {}
+        """For each sequence taken, how much of it is cached, and the first position that it reads."""
 
     def admit(self, sequence: EngineInput) -> bool:
-        in_batch = self._taken.longest_match(sequence.key)[0]
-        shared = max(in_batch, _usable_from_cache(sequence, self._cache))
-        cost = max(len(sequence) - shared, len(sequence.positions) - 1)
-        if self._empty:
-            # A prompt beyond the budget may be beyond the cache too, so its responses may join it.
+        in_batch, match = self._taken.longest_match(sequence.key)
+        from_cache = usable_from_cache(sequence, self._cache)
+        cached, first_read = self._starts.get(match, (0, 0))
+        if sequence.first_read < cached or first_read < from_cache:  # One reads where the other has no rows.
+            in_batch = min(in_batch, max(from_cache, min(first_read, sequence.first_read)))
+        cost = max(len(sequence) - max(in_batch, from_cache), len(sequence.positions) - 1)
+        if not self._starts:
+            # A prompt that is too long even to be split cannot be kept, so its responses may join it.
             self._sibling_budget = cost if cost > self._remaining else 0
             self._remaining = max(self._remaining - cost, 0)
         elif cost <= self._remaining:
@@ -93,13 +98,13 @@ class TreeBudget:
         else:
             return False
         self._taken.add(sequence.key)
-        self._empty = False
+        self._starts[sequence.key] = from_cache, sequence.first_read
         return True
 
 
-def _usable_from_cache(sequence: EngineInput, cache: PrefixCache) -> int:
+def usable_from_cache(sequence: EngineInput, cache: PrefixCache) -> int:
     """Counts the cached tokens before the first wanted position, as the cache has no final states."""
-    return min(cache.known_tokens(sequence.key), int(sequence.positions.min()))
+    return min(cache.known_tokens(sequence.key), sequence.first_read)
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,7 @@ class _Branch:
 
 
 def build_pack(sequences: Sequence[EngineInput], cache: PrefixCache) -> Pack:
-    """Packs the sequences and updates the cache, which must be cleared if the pack then fails to run."""
+    """Packs the sequences and updates the cache, to be committed if the pack runs, and else cleared."""
     order = sorted(range(len(sequences)), key=lambda index: sequences[index].key)
     branches = _grow_branches([sequences[index] for index in order], cache)
     in_given_order = [branches[place] for place in np.argsort(order)]
@@ -134,33 +139,40 @@ def build_pack(sequences: Sequence[EngineInput], cache: PrefixCache) -> Pack:
         keep_rows=keep_rows,
         keep_slots=slot_of_row[keep_rows],
         computed=[len(branch.sequence) - branch.shared for branch in in_given_order],
-        cached_tokens=sum(branch.cached for branch in branches),
+        cached_tokens=sum(map(_cached_by_others, branches)),
     )
+
+
+def _cached_by_others(branch: _Branch) -> int:
+    return max(branch.cached - (branch.sequence.start if isinstance(branch.sequence, Piece) else 0), 0)
 
 
 def _grow_branches(in_order: Sequence[EngineInput], cache: PrefixCache) -> list[_Branch]:
     branches: list[_Branch] = []
     next_row = 0
     for sequence in in_order:
-        stem, cached = _longest_stem(sequence, branches[-1] if branches else None, cache)
+        stem, cached = _longest_stem(sequence, branches, cache)
         own_rows = np.arange(next_row, next_row + len(sequence) - len(stem), dtype=np.int32)
         branches.append(_Branch(sequence, np.concatenate([stem, own_rows]), cached, len(stem)))
         next_row += len(own_rows)
     return branches
 
 
-def _longest_stem(sequence: EngineInput, previous: _Branch | None, cache: PrefixCache) -> tuple[Ints, int]:
+def _longest_stem(sequence: EngineInput, earlier: Sequence[_Branch], cache: PrefixCache) -> tuple[Ints, int]:
     """Returns the start of the slot mapping that exists already, and how much of that is cached."""
-    shared = 0
-    if previous:
-        shared = common_tokens(previous.sequence.key, sequence.key)
-        first_wanted = int(sequence.positions.min())
-        if first_wanted < previous.cached:
-            shared = min(shared, first_wanted)
-    from_cache = _usable_from_cache(sequence, cache)
-    if from_cache > shared:
-        return cache.pin(sequence.key, from_cache), from_cache
-    return (previous.mapping[:shared], min(previous.cached, shared)) if previous else (NO_SLOTS, 0)
+    stem, cached = NO_SLOTS, 0
+    for branch in reversed(earlier):
+        shared = common_tokens(branch.sequence.key, sequence.key)
+        if shared <= len(stem):
+            break
+        # A position that is read needs a row, and a branch that is further back may have one.
+        usable = min(shared, sequence.first_read) if sequence.first_read < branch.cached else shared
+        if usable > len(stem):
+            stem, cached = branch.mapping[:usable], min(branch.cached, usable)
+        if usable == shared:
+            break
+    from_cache = usable_from_cache(sequence, cache)
+    return (cache.pin(sequence.key, from_cache), from_cache) if from_cache > len(stem) else (stem, cached)
 
 
 def _spans_of(branches: Sequence[_Branch]) -> Ints:
@@ -189,6 +201,9 @@ def _keep_prefixes(branches: Sequence[_Branch], rows: int, cache: PrefixCache) -
     """Enters the reusable prefixes in the cache. Returns each row's slot, or -1."""
     slot_of_row = np.full(rows, -1, np.int32)
     for branch in branches:
+        if isinstance(branch.sequence, Piece) and branch.sequence.hold:
+            _hold_prefix(branch.sequence.hold, branch, slot_of_row, cache)
+    for branch in branches:
         reusable_rows = branch.mapping[branch.cached : branch.sequence.reusable]
         new_rows = reusable_rows[slot_of_row[reusable_rows] < 0]
         if len(new_rows) < _FEWEST_TOKENS_WORTH_KEEPING or not len(slots := cache.allocate(len(new_rows))):
@@ -199,3 +214,14 @@ def _keep_prefixes(branches: Sequence[_Branch], rows: int, cache: PrefixCache) -
         cache.remember(branch.sequence.key[: len(prefix) * BYTES_PER_TOKEN], prefix)
     cache.unpin_all()
     return slot_of_row
+
+
+def _hold_prefix(hold: Hold, branch: _Branch, slot_of_row: Ints, cache: PrefixCache) -> None:
+    if hold not in cache.holds:  # It was released when an earlier run of this piece failed.
+        return
+    kept = branch.mapping[: branch.sequence.reusable]
+    rows = kept[branch.cached :]
+    new_rows = rows[slot_of_row[rows] < 0]
+    slot_of_row[new_rows] = cache.allocate_all(len(new_rows))
+    slots = np.concatenate([kept[: branch.cached], slot_of_row[rows]])
+    cache.hold(hold, branch.sequence.key[: len(slots) * BYTES_PER_TOKEN], slots)

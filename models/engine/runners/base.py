@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rewardserve.models.engine.inputs import EngineInput, HeadOutput
+from rewardserve.models.engine.prefix.pieces import Hold
 
 
 class BatchBudget(Protocol):
@@ -25,11 +26,43 @@ class StartedBatch:
 
 
 class Runner(Protocol):
-    """Runs batches through a model. Only the scheduler's thread calls it."""
+    """Runs batches through a model. Only the scheduler's thread calls it.
+
+    A runner that can continue a sequence in a later batch also has a `splitter`.
+    """
 
     def new_budget(self) -> BatchBudget: ...
 
     def start(self, sequences: Sequence[EngineInput]) -> StartedBatch: ...
 
     def recover(self) -> None:
-        """Discards whatever a failed batch may have left behind."""
+        """Discards whatever a failed batch may have left behind. Holds keep what they had before it."""
+
+
+class Splitter(Protocol):
+    """Holds the state of prefixes between batches, so that a long sequence can be run as `Piece`s.
+
+    The state may be of any kind, such as slots of keys and values or a copy of a recurrent state.
+    """
+
+    def reach(self, sequence: EngineInput) -> int:
+        """Returns how many leading tokens a batch of its own would cover, counting the known prefix.
+
+        A sequence that must not be cut reaches its end.
+        """
+
+    def reserve(self, hold: Hold) -> bool:
+        """Opens a hold, unless there is no room beside the open ones. With none open, there always is."""
+
+    def release(self, hold: Hold) -> None:
+        """Closes a hold. Its prefix may stay known until the next `rest`."""
+
+    def would_lose(self, tokens: int) -> bool:
+        """Tells whether a prefix of this length is costly to compute, and is kept only by a hold."""
+
+    def rest(self) -> None:
+        """Gives back the memory that holds took. It is called when none is open and no work waits."""
+
+
+def splitter_of(runner: Runner) -> Splitter | None:
+    return getattr(runner, "splitter", None)

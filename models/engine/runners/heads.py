@@ -23,7 +23,7 @@ def apply_heads(
     results = []
     for head, indices in by_head.items():
         wanted = upload(np.concatenate([rows_of[index] for index in indices]), states.device)
-        next_ids = upload(np.concatenate([_next_ids(sequences[index]) for index in indices]), states.device)
+        next_ids = upload(np.concatenate([sequences[index].next_ids() for index in indices]), states.device)
         values = head(states[wanted].float(), next_ids.long())
         results.append((indices, values.float().to("cpu", non_blocking=True)))
     copied = torch.cuda.current_stream(states.device).record_event() if states.is_cuda else None
@@ -38,8 +38,3 @@ def apply_heads(
         return [by_index[index] for index in range(len(sequences))]
 
     return StartedBatch(outputs, computed, cached_tokens, still_running=states.is_cuda)
-
-
-def _next_ids(sequence: EngineInput) -> Ints:
-    following = sequence.positions + 1
-    return np.where(following < len(sequence), sequence.token_ids.take(following, mode="clip"), np.int32(-1))
