@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -11,13 +11,15 @@ from typing import Any
 from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.errors import ItemError, LoadError, ModelFault, UnavailableError
+from rewardserve.models.core.groups import group_key, places_by_key
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.core.validation import unknown_keys
 from rewardserve.models.kinds.base.kind import Kind, Reward, reduce_each
+from rewardserve.models.rules.answers.degenerate import why_degenerate
 from rewardserve.models.rules.base import Case, Rule, Verdict, all_rules
-from rewardserve.models.rules.execution.pool import Pool, encode
+from rewardserve.models.rules.execution.pool import Pool, batch_of, encode
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import reasoning
@@ -29,6 +31,9 @@ class RuleItem:
     text: str
     case: bytes
     warnings: list[str]
+    degenerate: str | None
+    """Why the response is to earn nothing, whatever the rule finds."""
+    group: Hashable
 
     def details(self) -> dict[str, Any]:
         return {"tokens": 0, "truncated_tokens": 0, "warnings": list(self.warnings)}
@@ -42,8 +47,9 @@ class RuleKind(Kind[Rule, RuleItem]):
         super().__init__(settings, resources)
         self.reads_fields = self.config.reads_fields
         self._pool = Pool(self.config, resources.processes)
-        self._decided_case: bytes | None = None
-        """A recent case that the rule decided. If that fails too, the fault is not in a later one."""
+        self.scores_groups = self._pool.identity.get("batches", False)
+        self._decided_batch: bytes | None = None
+        """A recent batch that the rule decided. If that fails too, the fault is not in a later one."""
         if digest_of(self._pool.identity) != settings.digest:
             self._pool.close()
             raise LoadError(f"the code of {self} has changed since it was prepared; start again")
@@ -82,15 +88,24 @@ class RuleKind(Kind[Rule, RuleItem]):
         if options.reasoning == "strip" or (options.reasoning == "template" and not whole):
             pair, warnings = reasoning.stripped(pair)
         turns = [reasoning.inlined(each)["content"] for each in pair.response if each["role"] == "assistant"]
-        text = "\n\n".join(turns) if whole else turns[-1]
+        text = "\n\n".join(turns) if whole or self.config.reads_every_turn else turns[-1]
         check_characters("the response", len(text), self.settings.max_characters)
-        return RuleItem(text, encode(Case(text, pair.reference, self.config.extras(pair))), warnings)
+        case = encode(Case(text, pair.reference, self.config.extras(pair)))
+        degenerate = None if self.config.allow_degenerate else why_degenerate(pair, text)
+        return RuleItem(text, case, warnings, degenerate, group_key(pair) if self.scores_groups else None)
 
     async def score(self, items: Sequence[RuleItem], call: Call) -> list[Reward | ItemError]:
         started = time.perf_counter()
-        verdicts = await self._check([item.case for item in items])
+        keys = [item.group for item in items] if self.scores_groups else range(len(items))
+        groups = list(places_by_key(keys))
+        results = await self._check([batch_of(items[at].case for at in places) for places in groups])
+        verdicts = {
+            at: result if isinstance(result, ItemError) else result[index]
+            for places, result in zip(groups, results, strict=True)
+            for index, at in enumerate(places)
+        }
         call.inference_seconds += time.perf_counter() - started
-        return reduce_each(self._reward, items, verdicts)
+        return reduce_each(self._reward, items, [verdicts[at] for at in range(len(items))])
 
     async def probe(self, call: Call) -> None:
         """Does nothing: a worker tried the rule as it started, and no one reference suits every rule."""
@@ -99,7 +114,11 @@ class RuleKind(Kind[Rule, RuleItem]):
         return RenderedInput(item.text, [], item.details())
 
     def identity(self) -> dict[str, Any]:
-        settings = {**asdict(self.config), "rule": self.config.name, "workers": None}
+        settings = {
+            **asdict(self.config),
+            "rule": self.config.name,
+            **dict.fromkeys(self.config.local_settings),
+        }
         versions = {"code": self.settings.digest, "reasoning": reasoning.VERSION}
         return {"kind": self.name, "settings": settings, **versions}
 
@@ -110,26 +129,30 @@ class RuleKind(Kind[Rule, RuleItem]):
         self._pool.close()
         super().close()
 
-    async def _check(self, cases: Sequence[bytes]) -> list[Verdict | ItemError]:
-        """Checks the cases. A crash is held against one only if it recurs while the rule still works."""
-        results = await self._pool.check(cases)
+    async def _check(self, batches: Sequence[bytes]) -> list[list[Verdict] | ItemError]:
+        """Checks the batches. A crash is held against one only if it recurs while the rule still works."""
+        results = await self._pool.check(batches)
         crashed = [at for at, result in enumerate(results) if isinstance(result, ModelFault)]
-        for at, result in zip(crashed, await self._pool.check([cases[at] for at in crashed]), strict=True):
+        for at, result in zip(crashed, await self._pool.check([batches[at] for at in crashed]), strict=True):
             results[at] = result
         # A pass is best, as it has been through the whole rule, with any sandbox.
         outcomes = {
-            one.outcome: case for case, one in zip(cases, results, strict=True) if isinstance(one, Verdict)
+            one[0].outcome: batch
+            for batch, one in zip(batches, results, strict=True)
+            if isinstance(one, list)
         }
-        decided = (outcomes[outcome] for outcome in ("passed", "scored", "wrong") if outcome in outcomes)
-        self._decided_case = next(decided, self._decided_case)
+        decided = (
+            outcomes[outcome] for outcome in ("passed", "scored", "partial", "wrong") if outcome in outcomes
+        )
+        self._decided_batch = next(decided, self._decided_batch)
         if any(isinstance(results[at], ModelFault) for at in crashed) and (cause := await self._outage()):
             raise UnavailableError("rule_unavailable", f"{self} has stopped working: {cause}")
         return results
 
     async def _outage(self) -> str | None:
         """Says why the rule fails whatever it is given, or returns None if it works."""
-        if self._decided_case is not None:
-            (result,) = await self._pool.check([self._decided_case])
+        if self._decided_batch is not None:
+            (result,) = await self._pool.check([self._decided_batch])
             return result.message if isinstance(result, ModelFault) else None
         try:
             digest = await asyncio.to_thread(_digest_of_code, self.config)
@@ -137,13 +160,24 @@ class RuleKind(Kind[Rule, RuleItem]):
             return str(error)
         return None if digest == self.settings.digest else "its code has changed since it was loaded"
 
-    def _reward(self, item: RuleItem, verdict: Verdict) -> Reward | ModelFault:
+    def _reward(self, item: RuleItem, verdict: Verdict) -> Reward | ItemError:
         if verdict.outcome == "timeout" and self.config.fail_reward is None:
             return ModelFault("rule_timeout", f"{verdict.reason}; set fail_reward to give that a score")
-        found = {key: value for key, value in asdict(verdict).items() if value is not None}
-        fixed = self.config.pass_reward if verdict.outcome == "passed" else self.config.fail_reward or 0
-        score = float(found.pop("score", fixed))
-        return Reward(score, score, {**item.details(), **found})
+        if verdict.outcome == "declined":
+            return ItemError("no_reward", f"{verdict.reason}; set none_reward to give that a score")
+        failing = Verdict("wrong", reason=item.degenerate)
+        if item.degenerate and self._score(verdict) > self._score(failing):  # A penalty stands.
+            verdict = failing
+        shown = ("outcome", "answer", "reason", "credit")
+        found = {key: value for key in shown if (value := getattr(verdict, key)) is not None}
+        score = self._score(verdict)
+        return Reward(score, score, {**item.details(), **found, **verdict.details})
+
+    def _score(self, verdict: Verdict) -> float:
+        if verdict.score is not None:
+            return verdict.score
+        credit = verdict.credit or float(verdict.outcome == "passed")
+        return credit * self.config.pass_reward + (1 - credit) * (self.config.fail_reward or 0)
 
 
 def _digest_of_code(rule: Rule) -> str:

@@ -1,6 +1,9 @@
 """The interface of every rule: read a reference, then check a response against it."""
 
+import json
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -11,7 +14,7 @@ from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.records import Count, Must, Record
 from rewardserve.models.core.registry import named_subclasses
 
-Outcome = Literal["passed", "wrong", "unreadable", "timeout", "scored"]
+Outcome = Literal["passed", "partial", "wrong", "unreadable", "timeout", "scored", "declined"]
 
 _MAX_QUOTED = 300
 
@@ -35,6 +38,10 @@ class Verdict:
     reason: str | None = None
     score: float | None = None
     """The rule's own score, for the outcome `scored`."""
+    credit: float | None = None
+    """How far the outcome `partial` lies from failing to passing, between 0 and 1."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """What else the item's details should show, as JSON."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +54,14 @@ class Rule(Record, ABC):
     """This is in the fingerprint. Raise it when any verdict changes, even through code that rules share."""
     reads_whole_response: ClassVar[bool] = False
     """True to read every assistant message with its reasoning, instead of the last one without."""
+    reads_every_turn: ClassVar[bool] = False
+    """True to read every assistant message, but without its reasoning."""
     reads_fields: ClassVar[tuple[str, ...]] = ("reference", "images")
     """Images are admitted, since a rule that never looks at the prompt loses nothing by them."""
     keeps_time: ClassVar[bool] = False
     """True if the rule enforces `timeout` itself, so a worker that overruns is at fault."""
+    local_settings: ClassVar[tuple[str, ...]] = ("workers",)
+    """The settings that may differ between machines which give the same scores."""
 
     pass_reward: float = 1.0
     """The score of a response that passes."""
@@ -60,13 +71,18 @@ class Rule(Record, ABC):
     """The seconds of wall time for one response, not counting its time in the queue."""
     workers: Count | None = None
     """The most worker processes for each replica. By default there is one for each core, up to 8."""
+    allow_degenerate: bool = False
+    """Checks a degenerate response, such as an empty one, like any other. By default it earns nothing."""
 
     def extras(self, pair: Pair) -> dict[str, Any]:
         """Returns what `check` needs of the pair besides its response and reference, as JSON."""
         return {}
 
     def start(self) -> dict[str, Any]:
-        """Gets ready, off the clock, or raises LoadError. Returns what else decides scores, as JSON."""
+        """Gets ready, off the clock, or raises LoadError. Returns what else decides scores, as JSON.
+
+        With `batches: true` among that, `check_batch` is given the pairs of a group together.
+        """
         return {}
 
     @abstractmethod
@@ -76,6 +92,13 @@ class Rule(Record, ABC):
     @abstractmethod
     def check(self, case: Case, expected: Any) -> Verdict:
         """Judges one response. An exception from here is an error for that item, never a failing reward."""
+
+    def check_batch(self, cases: Sequence[Case], expected: Sequence[Any]) -> list[Verdict]:
+        return [self.check(*each) for each in zip(cases, expected, strict=True)]
+
+    def seconds_for(self, expected: Any) -> float:
+        """Returns the longest that `check` may take with this reference."""
+        return self.timeout
 
     def installed_version(self, distribution: str, extra: str) -> str:
         try:
@@ -100,6 +123,23 @@ def all_rules() -> dict[str, type[Rule]]:
 
 def decided(passed: bool, answer: str | None = None) -> Verdict:
     return Verdict("passed" if passed else "wrong", answer)
+
+
+def credited(
+    credit: float, answer: str | None = None, reason: str | None = None, details: dict[str, Any] | None = None
+) -> Verdict:
+    """Gives the verdict on a response of which the share `credit` is right."""
+    if 0 < credit < 1:
+        return Verdict("partial", answer, reason, credit=credit, details=details or {})
+    return Verdict("passed" if credit else "wrong", answer, reason, details=details or {})
+
+
+def from_json_text(reference: Any) -> Any:
+    """Decodes an object or a list that a data set keeps as JSON text, and leaves anything else as it is."""
+    if isinstance(reference, str) and reference.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(reference)
+    return reference
 
 
 def described(error: BaseException) -> str:

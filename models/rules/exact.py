@@ -13,7 +13,7 @@ _QUOTED = re.compile(r'\A(?:`([^`]+)`|"([^"]+)"|\\text\{([^{}]+)\})\Z')
 @dataclass(frozen=True, kw_only=True)
 class ExactRule(Rule):
     name = "exact"
-    version = 2
+    version = 3
 
     read: Literal["response", "final_answer"] = "response"
     """Whether the whole response is compared, or only the final answer that it states."""

@@ -14,7 +14,7 @@ from rewardserve.models.rules.base import Case, Rule, Verdict, described
 @dataclass(frozen=True, kw_only=True)
 class JsonSchemaRule(Rule):
     name = "json_schema"
-    version = 1
+    version = 2
 
     schema: dict[str, Any] | None = None
     """The schema for every pair. By default each pair's reference is its schema."""

@@ -15,7 +15,7 @@ _BOUNDS = "at_least, at_most or both, as whole numbers in that order of size"
 @dataclass(frozen=True, kw_only=True)
 class LengthRule(Rule):
     name = "length"
-    version = 1
+    version = 2
     reads_whole_response = True
 
     at_least: int | None = None

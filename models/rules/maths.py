@@ -21,7 +21,7 @@ _EXPECTED = "a number, a LaTeX expression, or a list of those to accept"
 @dataclass(frozen=True, kw_only=True)
 class MathRule(Rule):
     name = "math"
-    version = 2
+    version = 3
 
     def start(self) -> dict[str, Any]:
         libraries = {name: self.installed_version(name, "math") for name in ("math-verify", "sympy")}

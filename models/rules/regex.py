@@ -14,7 +14,7 @@ _COMPILE_ERRORS = (re.error, OverflowError, RecursionError)
 @dataclass(frozen=True, kw_only=True)
 class RegexRule(Rule):
     name = "regex"
-    version = 1
+    version = 2
     reads_whole_response = True
 
     pattern: Text | None = None

@@ -1,6 +1,5 @@
-"""A rule that runs the response's Python code against the unit tests in the reference."""
+"""A rule that runs the response's Python code against the unit tests or the examples in the reference."""
 
-import sys
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -8,13 +7,16 @@ from typing import Any
 
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.core.pairs import Pair
-from rewardserve.models.core.records import Count
-from rewardserve.models.rules.base import Case, Rule, Verdict, described
+from rewardserve.models.core.records import Count, NonNegative, Text
+from rewardserve.models.rules.base import Case, Rule, Verdict, described, from_json_text
+from rewardserve.models.rules.execution.examples import Examples, read_examples
+from rewardserve.models.rules.execution.grading import Grading
 from rewardserve.models.rules.execution.sandbox import Sandbox, SandboxLimits
-from rewardserve.models.rules.execution.solution import find_solution
+from rewardserve.models.rules.execution.solution import find_program, find_solution
 from rewardserve.models.rules.execution.suite import Suite, read_suite
 
 _EXPECTED = "Python tests, as text or a list of texts"
+_EXPECTED_EXAMPLES = "an object of inputs, outputs and perhaps fn_name"
 _CONTROL = """
 def _function(*args, **kwargs): return {result!r}
 class _Class:
@@ -24,13 +26,15 @@ globals().update({{name: _Class if name[0].isupper() else _function for name in 
 """
 """A solution in which every function and method returns the same."""
 _CONTROL_SECONDS = 5.0
+_SECONDS_TO_START = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class CodeRule(Rule):
     name = "code"
-    version = 2
+    version = 3
     keeps_time = True
+    local_settings = ("workers", "interpreter")
 
     allow_execution: bool = False
     """Confirms that code from requests may run. The rule does not start without it."""
@@ -40,6 +44,12 @@ class CodeRule(Rule):
     """The most processes that a solution may run. With threads it can reach twice as many, and one more."""
     max_output_bytes: Count = 1 << 20
     """The most that a solution may print."""
+    partial_credit: bool = False
+    """Scores the share of the tests that pass. By default all of them must."""
+    tolerance: NonNegative = 1e-6
+    """How far an answer may be from a decimal number in `outputs`, absolutely or relatively."""
+    interpreter: Text | None = None
+    """The Python that runs solutions, such as a virtual environment's. They can import its packages."""
 
     def validate(self) -> None:
         if not self.allow_execution:
@@ -51,23 +61,45 @@ class CodeRule(Rule):
     def start(self) -> dict[str, Any]:
         for category in (SyntaxWarning, DeprecationWarning):  # Parsing the requests' code gives these.
             warnings.simplefilter("ignore", category)
-        _ = self._sandbox  # Making it tries it out.
-        return {"python": "{}.{}".format(*sys.version_info)}
+        return self._sandbox.interpreter.identity()  # Making the sandbox tries it out.
 
-    def read_reference(self, reference: Any) -> Suite:
+    def read_reference(self, reference: Any) -> Suite | Examples:
+        if not isinstance(decoded := from_json_text(reference), dict):
+            return self._read_suite(reference)
+        try:
+            return read_examples(decoded, self.max_output_bytes)
+        except (ValueError, RecursionError) as error:
+            raise self.bad_reference(reference, _EXPECTED_EXAMPLES, error) from None
+
+    def seconds_for(self, expected: Suite | Examples) -> float:
+        if isinstance(expected, Suite):
+            return self.timeout
+        return (self.timeout + _SECONDS_TO_START) * len(expected.each)
+
+    def check(self, case: Case, expected: Suite | Examples) -> Verdict:
+        if isinstance(expected, Suite):
+            return self._run_suite(case, expected)
+        if expected.function:
+            solution = find_solution(case.response, {expected.function, "Solution"}, case.extras["finished"])
+        else:
+            solution = find_program(case.response, case.extras["finished"])
+        grading = Grading(self._sandbox, solution, expected, self.tolerance)
+        return grading.verdict(self.partial_credit, self.allow_degenerate)
+
+    def _read_suite(self, reference: Any) -> Suite:
         parts = reference if isinstance(reference, list) else [reference]
         if not all(isinstance(part, str) for part in parts):
             raise self.bad_reference(reference, _EXPECTED)
         try:
-            return read_suite("\n".join(parts))
+            return read_suite("\n".join(parts), self._sandbox.interpreter.modules)
         except ValueError as error:
             raise self.bad_reference(reference, _EXPECTED, error) from None
         except (SyntaxError, RecursionError, MemoryError) as error:
             raise self.bad_reference(reference, _EXPECTED, described(error)) from None
 
-    def check(self, case: Case, expected: Suite) -> Verdict:
+    def _run_suite(self, case: Case, expected: Suite) -> Verdict:
         solution = find_solution(case.response, expected.tested, case.extras["finished"])
-        verdict = self._sandbox.run(solution, expected)
+        verdict = self._sandbox.run(solution, expected, partial_credit=self.partial_credit)
         if verdict.outcome == "passed" and _passes_anything(self._sandbox, expected):
             why = "a solution that does nothing passes them too"
             raise self.bad_reference(case.reference, _EXPECTED, why)
@@ -75,9 +107,8 @@ class CodeRule(Rule):
 
     @cached_property
     def _sandbox(self) -> Sandbox:
-        return Sandbox(
-            SandboxLimits(self.timeout, self.memory_mb << 20, self.max_processes, self.max_output_bytes)
-        )
+        limits = SandboxLimits(self.timeout, self.memory_mb << 20, self.max_processes, self.max_output_bytes)
+        return Sandbox(limits, self.interpreter)
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
@@ -21,6 +21,8 @@ from rewardserve.models.rules.base import Case, Rule, Verdict
 from rewardserve.models.rules.execution import worker
 
 _START_SECONDS = 300
+_MAX_SECONDS = 2_000_000
+"""About the longest that a selector can wait."""
 _MAX_DEFAULT_WORKERS = 8
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {worker.__name__} import main; main()"
 
@@ -30,6 +32,11 @@ def encode(case: Case) -> bytes:
         return json.dumps(vars(case)).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise ItemError("invalid_pair", f"a rule can be given only JSON values: {error}") from None
+
+
+def batch_of(cases: Iterable[bytes]) -> bytes:
+    """Joins encoded cases for one worker to check together. A case by itself is a batch already."""
+    return b"\t".join(cases)
 
 
 class Pool:
@@ -56,20 +63,20 @@ class Pool:
                 raise LoadError(error.message) from None
             raise
 
-    async def check(self, cases: Sequence[bytes]) -> list[Verdict | ItemError]:
-        """Checks each case. A call queues one case for each worker, so a huge call holds up no small one."""
-        loop, waiting = asyncio.get_running_loop(), enumerate(cases)
-        results: dict[int, Verdict | ItemError] = {}
+    async def check(self, batches: Sequence[bytes]) -> list[list[Verdict] | ItemError]:
+        """Checks each batch. A call queues one for each worker, so a huge call holds up no small one."""
+        loop, waiting = asyncio.get_running_loop(), enumerate(batches)
+        results: dict[int, list[Verdict] | ItemError] = {}
 
         async def check_in_turn() -> None:
-            for index, case in waiting:
+            for index, batch in waiting:
                 if self._closed:
                     results[index] = _closed()
                 else:
-                    results[index] = await loop.run_in_executor(self._threads, self._check, case)
+                    results[index] = await loop.run_in_executor(self._threads, self._check, batch)
 
-        await asyncio.gather(*(check_in_turn() for _ in range(min(self._size, len(cases)))))
-        return [results[index] for index in range(len(cases))]
+        await asyncio.gather(*(check_in_turn() for _ in range(min(self._size, len(batches)))))
+        return [results[index] for index in range(len(batches))]
 
     def close(self) -> None:
         with self._lock:
@@ -80,9 +87,9 @@ class Pool:
         while self._workers:
             self._workers.popitem()[1].close()
 
-    def _check(self, case: bytes) -> Verdict | ItemError:
+    def _check(self, batch: bytes) -> list[Verdict] | ItemError:
         try:
-            return self._own_worker().check(case)
+            return self._own_worker().check(batch)
         except ItemError as error:
             return error
 
@@ -137,16 +144,17 @@ class _Worker:
             raise _fault(f"the {self._rule.name} rule did not start in {_START_SECONDS} s")
         return identity
 
-    def check(self, case: bytes) -> Verdict:
+    def check(self, batch: bytes) -> list[Verdict]:
         rule = self._rule
-        self._send(case)
-        if self._receive(rule.timeout) is None:
+        self._send(batch)
+        if (allowed := self._receive(rule.timeout)) is None:
             raise ItemError("invalid_reference", f"the reference could not be read in {rule.timeout:g} s")
-        if verdict := self._receive(rule.timeout + (worker.GRACE_SECONDS if rule.keeps_time else 0)):
-            return Verdict(**verdict)
+        seconds = min(allowed["seconds"], _MAX_SECONDS)
+        if reply := self._receive(seconds + (worker.GRACE_SECONDS if rule.keeps_time else 0)):
+            return [Verdict(**verdict) for verdict in reply["verdicts"]]
         if rule.keeps_time:
             raise _fault(f"the {rule.name} rule's worker stopped answering")
-        return Verdict("timeout", reason=f"not decided in {rule.timeout:g} s")
+        return [Verdict("timeout", reason=f"not decided in {seconds:g} s")] * (1 + batch.count(b"\t"))
 
     def kill(self) -> None:
         self._killed = True

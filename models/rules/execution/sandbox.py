@@ -5,27 +5,23 @@ import json
 import marshal
 import math
 import os
-import re
 import secrets
 import selectors
 import shutil
 import subprocess
-import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from importlib import import_module
-from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from rewardserve.models.core.errors import LoadError
-from rewardserve.models.rules.base import Verdict
+from rewardserve.models.rules.base import Verdict, credited
 from rewardserve.models.rules.execution import inside
-from rewardserve.models.rules.execution.inside import harness
+from rewardserve.models.rules.execution.inside.confinement import STARTED
+from rewardserve.models.rules.execution.interpreter import Interpreter
 from rewardserve.models.rules.execution.suite import Suite, read_suite
 
 _START_SECONDS = 20
@@ -33,13 +29,18 @@ _OPEN_FILES = 64
 _SCRATCH_BYTES = 16 << 20
 _NOBODY = "65534"
 _FORK = "import os\nif not os.fork(): os._exit(0)\nx = 1"
-_MODULES = ("values", "mirrors", "codec", "channel", "solution_side", "tests_side", "surroundings", "runner")
-"""The modules that the harness needs, each after those that it imports."""
+_REPORT_BYTES = 1 << 16
+_HARNESS = (
+    *("confinement", "values", "mirrors", "codec", "channel"),
+    *("solution_side", "tests_side", "surroundings", "runner", "harness"),
+)
+"""The modules that run unit tests, each after those that it imports."""
+_PROGRAM = ("confinement", "program")
 _BOOTSTRAP = f"""
 import marshal, sys
 program, arguments = marshal.loads(sys.stdin.buffer.read())
 package = sys.modules["rewardserve"] = sys.modules[{inside.__name__!r}] = type(sys)("inside")
-for name, code in program:
+for name, code in marshal.loads(program):
     module = sys.modules[name] = type(sys)(name)
     setattr(package, name.rpartition(".")[2], module)
     exec(code, vars(module))
@@ -61,54 +62,97 @@ class SandboxLimits:
     output_bytes: int
 
 
-class Sandbox:
-    """Runs a solution and its tests in a new bubblewrap container each time."""
+@dataclass(frozen=True)
+class Run:
+    """How a program in the sandbox ended, and what it wrote."""
 
-    def __init__(self, limits: SandboxLimits) -> None:
+    status: int | None
+    printed: bytes = b""
+    errors: bytes = b""
+    reported: bytes = b""
+    stopped: Verdict | None = None
+    """The verdict on a program that reached a limit, and so has no status."""
+
+
+class Sandbox:
+    """Runs a solution, with its tests or on one input, in a new bubblewrap container each time."""
+
+    def __init__(self, limits: SandboxLimits, interpreter: str | None = None) -> None:
         """Raises LoadError unless it has been seen to work."""
         if (bwrap := shutil.which("bwrap")) is None:
             raise LoadError("the code rule needs a sandbox: install bubblewrap 0.8 or later (Linux only)")
         self._limits = limits
         self._as_root = os.geteuid() == 0
+        self.interpreter = Interpreter(interpreter)
+        self._harness = self.interpreter.compiled(_sources(_HARNESS))
+        self._program = self.interpreter.compiled(_sources(_PROGRAM))
         try:
-            self._command = [bwrap, *_isolation(self._as_root), *_interpreter(), _BOOTSTRAP]
+            self._command = [bwrap, *_isolation(self._as_root), *self.interpreter.arguments(), _BOOTSTRAP]
             self._try_out()
         except (SandboxError, OSError) as error:
             raise LoadError(
                 f"the code rule has no working sandbox (bubblewrap 0.8 or later): {error}"
             ) from None
 
-    def run(self, solution: Sequence[str], suite: Suite, seconds: float | None = None) -> Verdict:
+    def run(
+        self,
+        solution: Sequence[str],
+        suite: Suite,
+        seconds: float | None = None,
+        partial_credit: bool = False,
+    ) -> Verdict:
         """Runs the tests on the solution's blocks. Raises SandboxError."""
-        return self._run(solution, suite, replace(self._limits, seconds=seconds or self._limits.seconds))
+        limits = replace(self._limits, seconds=seconds or self._limits.seconds)
+        return self._test(solution, suite, limits, partial_credit)
+
+    def run_program(self, task: dict[str, Any], standard_input: str) -> Run:
+        """Runs a task of `inside/program.py`. Raises SandboxError."""
+        return self._run(self._program, task, self._limits, standard_input.encode(errors="replace"))
 
     def _try_out(self) -> None:
         patient, suite = replace(self._limits, seconds=_START_SECONDS), read_suite("assert x == 1")
-        verdict = self._run(["import decimal, unittest\nx = 1"], suite, patient)
+        verdict = self._test(["import decimal, unittest\nx = 1"], suite, patient)
         if verdict.outcome != "passed":
             raise SandboxError(f"a correct program did not pass within its limits: {verdict.reason}")
-        if self._run([_FORK], suite, replace(patient, processes=1)).outcome == "passed":
+        if self._test([_FORK], suite, replace(patient, processes=1)).outcome == "passed":
             raise SandboxError("this system does not enforce the limit on processes")
 
-    def _run(self, solution: Sequence[str], suite: Suite, limits: SandboxLimits) -> Verdict:
+    def _test(
+        self, solution: Sequence[str], suite: Suite, limits: SandboxLimits, partial_credit: bool = False
+    ) -> Verdict:
         token = secrets.token_hex(16)
+        job = {**asdict(suite), "solution": solution, "token": token, "partial_credit": partial_credit}
+        run = self._run(self._harness, job, limits)
+        if run.stopped:
+            return run.stopped
+        if run.status or not run.reported.startswith(token.encode()):
+            reason = _text(run.reported[:300]) or f"ended with status {run.status} before the tests did"
+            return Verdict("wrong", reason=reason)
+        if not partial_credit:
+            return Verdict("passed")
+        counts = json.loads(run.reported[len(token) :])
+        passed = counts["passed"] if counts["failed"] else max(1, counts["passed"])
+        total, reason = passed + counts["failed"], _text((counts["reason"] or "").encode(errors="replace"))
+        return credited(passed / total, None, reason or None, {"tests_passed": passed, "tests_total": total})
+
+    def _run(self, program: bytes, job: dict[str, Any], limits: SandboxLimits, *inputs: bytes) -> Run:
         reading, writing = os.pipe()
         with open(reading, "rb", 0) as report:
             with open(writing, "wb", 0), ExitStack() as files:
-                written = json.dumps({**asdict(suite), "solution": solution, "token": token})
-                job = files.enter_context(_read_only(written.encode())).fileno()
-                arguments = (job, writing, self._user(), self._rlimits(limits))
+                contents = (json.dumps(job).encode(), *inputs)
+                first, *others = (files.enter_context(_read_only(each)).fileno() for each in contents)
+                arguments = (first, writing, self._user(), self._rlimits(limits), *others)
                 process = subprocess.Popen(
                     self._command,
-                    stdin=files.enter_context(_read_only(marshal.dumps((_program(), arguments)))),
+                    stdin=files.enter_context(_read_only(marshal.dumps((program, arguments), 4))),
                     stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    pass_fds=[job, writing],
+                    stderr=subprocess.PIPE,
+                    pass_fds=[first, writing, *others],
                     env={},
                 )
             with process:
                 try:
-                    return _watch(process, report, token.encode(), limits)
+                    return _watch(process, report, limits)
                 finally:
                     process.kill()  # All within the sandbox goes with it.
 
@@ -134,11 +178,9 @@ class Sandbox:
         }
 
 
-@cache
-def _program() -> list[tuple[str, object]]:
-    """Compiles the harness and its modules once, for every run."""
-    modules = [*(import_module(f"{inside.__name__}.{name}") for name in _MODULES), harness]
-    return [(each.__name__, compile(inspect.getsource(each), "<harness>", "exec")) for each in modules]
+def _sources(modules: Sequence[str]) -> list[tuple[str, str]]:
+    names = [f"{inside.__name__}.{name}" for name in modules]
+    return [(name, inspect.getsource(import_module(name))) for name in names]
 
 
 def _read_only(content: bytes) -> IO[bytes]:
@@ -148,39 +190,38 @@ def _read_only(content: bytes) -> IO[bytes]:
         return open(f"/proc/self/fd/{file.fileno()}", "rb")
 
 
-def _watch(
-    process: "subprocess.Popen[bytes]", report: IO[bytes], token: bytes, limits: SandboxLimits
-) -> Verdict:
-    """Waits for the verdict. The clock starts with the harness, so a slow start does not count."""
-    output, reported = bytearray(), bytearray()
+def _watch(process: "subprocess.Popen[bytes]", report: IO[bytes], limits: SandboxLimits) -> Run:
+    """Waits for the end. The clock starts with the solution, so a slow start does not count."""
+    printed, errors, reported = bytearray(), bytearray(), bytearray()
     started, deadline = False, time.monotonic() + _START_SECONDS
     with selectors.DefaultSelector() as selector:
-        selector.register(cast(IO[bytes], process.stdout), selectors.EVENT_READ, output)
-        selector.register(report, selectors.EVENT_READ, reported)
+        for stream, kept in ((process.stdout, printed), (process.stderr, errors), (report, reported)):
+            selector.register(cast(IO[bytes], stream), selectors.EVENT_READ, kept)
         while selector.get_map():
             if not (ready := selector.select(deadline - time.monotonic())):
                 if not started:
                     raise SandboxError(f"it did not start in {_START_SECONDS} s")
-                return Verdict("timeout", reason=f"still running after {limits.seconds:g} s")
+                return Run(
+                    None, stopped=Verdict("timeout", reason=f"still running after {limits.seconds:g} s")
+                )
             for key, _ in ready:
                 if chunk := os.read(key.fd, 1 << 16):
                     key.data.extend(chunk)
                 else:
                     selector.unregister(key.fileobj)
-            if not started and reported.startswith(harness.STARTED):
+            if not started and reported.startswith(STARTED):
                 started, deadline = True, time.monotonic() + limits.seconds
-            if started and (len(output) > limits.output_bytes or len(reported) > 1 << 16):
-                return Verdict("wrong", reason=f"wrote more than {limits.output_bytes} bytes of output")
+            written = max(len(printed) + len(errors), len(reported) - _REPORT_BYTES)
+            if started and written > limits.output_bytes:
+                reason = f"wrote more than {limits.output_bytes} bytes of output"
+                return Run(None, stopped=Verdict("wrong", reason=reason))
     status = process.wait()
     if not started or status < 0:  # A signal that ends the code itself comes as a positive status.
-        raise SandboxError(f"it ended with status {status}: {_text(output[-300:])}")
-    said = reported.removeprefix(harness.STARTED)
-    if status == 0 and said == token:
-        return Verdict("passed")
-    return Verdict("wrong", reason=_text(said[:300]) or f"ended with status {status} before the tests did")
+        raise SandboxError(f"it ended with status {status}: {_text((printed + errors)[-300:])}")
+    return Run(status, bytes(printed), bytes(errors), bytes(reported.removeprefix(STARTED)))
 
 
-def _text(written: bytearray) -> str:
+def _text(written: bytes | bytearray) -> str:
     return written.decode(errors="replace").strip()
 
 
@@ -196,45 +237,3 @@ def _isolation(as_root: bool) -> list[str]:
     for device in ("/dev/null", "/dev/zero", "/dev/urandom"):
         arguments += f" --dev-bind {device} {device}"
     return arguments.split()
-
-
-def _interpreter() -> list[str]:
-    """Builds the arguments that mount this Python and its library, and run it on the text that follows."""
-    executable, stdlib = os.path.realpath(sys.executable), Path(sysconfig.get_path("stdlib"))
-    libraries = _shared_libraries([executable, *map(str, stdlib.glob("lib-dynload/*.so"))])
-    shown = [executable, str(stdlib), *libraries]
-    arguments = []
-    # Left to itself, bubblewrap makes these folders for their owner alone.
-    for folder in sorted({parent for path in shown for parent in Path(path).parents} - {Path("/")}):
-        arguments += ["--dir", str(folder)]
-    for path in shown:
-        arguments += ["--ro-bind", libraries.get(path, path), path]
-    for packages in map(str, stdlib.glob("*-packages")):
-        arguments += ["--tmpfs", packages, "--remount-ro", packages]
-    environment = {
-        "LD_LIBRARY_PATH": os.pathsep.join(dict.fromkeys(map(os.path.dirname, libraries))),
-        "PYTHONHOME": sys.base_prefix,
-        "PYTHONHASHSEED": "0",
-        "MALLOC_ARENA_MAX": "1",  # Each thread would otherwise reserve 64 MB of the address space.
-    }
-    for name, value in environment.items():
-        arguments += ["--setenv", name, value]
-    return [
-        *arguments,
-        "--remount-ro",
-        "/",
-        executable,
-        "-SsBu",
-        "-X",
-        "utf8",
-        "-X",
-        "int_max_str_digits=0",
-        "-c",
-    ]
-
-
-def _shared_libraries(binaries: Sequence[str]) -> dict[str, str]:
-    """Finds the real file behind each path that the binaries load."""
-    listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
-    paths = re.findall(r"^\s+(?:\S+ => )?(/.*) \(0x", listing, re.MULTILINE)
-    return {os.path.normpath(path): os.path.realpath(path) for path in paths}

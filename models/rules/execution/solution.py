@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from textwrap import dedent
@@ -15,6 +16,8 @@ _LANGUAGES = ("python", "py", "ipython")
 _DEFINED = re.compile(r"^(?:(?:async def|def|class) +|(?=\w+ *= *lambda\b))(\w+)", re.MULTILINE)
 _TAGGED = re.compile(r"<(answer|code|solution)>((?:(?!<\1>).)*?)</\1>", re.DOTALL)
 _INDENTED = re.compile(r"(?:^(?: {4}|\t).*\n?(?:[ \t]*\n)*)+", re.MULTILINE)
+_READS = re.compile(r"\binput\(|\bstdin\b|\b(?:open|read)\(0")
+_WRITES = re.compile(r"\bprint\(|\bstdout\b")
 _MAX_BLOCKS = 100
 _NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)
 
@@ -36,9 +39,30 @@ class _Statement:
 
 def find_solution(response: str, tested: set[str], finished: bool) -> list[str]:
     """Returns the code to run, in order: the last block that defines a tested name, and what it needs."""
-    blocks = _blocks(response, tested, finished)
+    blocks = _blocks(response, lambda block: _defines(block, tested), finished)
     statements = [_statements(block) for block in blocks]
     main = max(range(len(blocks)), key=lambda index: (_rank(blocks[index], statements[index], tested), index))
+    return _with_support(blocks, statements, main, tested)
+
+
+def find_program(response: str, finished: bool) -> list[str]:
+    """Returns the code to run, in order: the last block that reads input and prints, and what it needs."""
+    blocks = _blocks(response, lambda block: bool(_READS.search(block) or _WRITES.search(block)), finished)
+    ranks = [(bool(_READS.search(block)), bool(_WRITES.search(block))) for block in blocks]
+    main = max(range(len(blocks)), key=lambda index: (ranks[index], index))
+    return _with_support(blocks, [_statements(block) for block in blocks], main, set())
+
+
+def unbound_names(blocks: list[str]) -> list[str]:
+    """Lists the global names that the code reads and never binds."""
+    statements = [each for block in blocks for each in _statements(block)]
+    bound = {name for each in statements for name in each.binds}
+    return sorted({name for each in statements for name in each.reads} - bound)
+
+
+def _with_support(
+    blocks: list[str], statements: list[list[_Statement]], main: int, tested: set[str]
+) -> list[str]:
     parts = {
         index: "\n".join(each.source for each in kept)
         for index, kept in _support(statements, main, tested).items()
@@ -59,17 +83,17 @@ def _defines(block: str, names: set[str]) -> bool:
     return not names.isdisjoint(_DEFINED.findall(block))
 
 
-def _blocks(response: str, tested: set[str], finished: bool) -> list[str]:
+def _blocks(response: str, is_solution: Callable[[str], bool], finished: bool) -> list[str]:
     if _parses(response) and not response.lstrip().startswith("~~~"):
         return [dedent(response)]
     labelled = _joined(fenced_blocks(response, _LANGUAGES, _parses, finished))
-    if any(_defines(block, tested) for block in labelled):
+    if any(map(is_solution, labelled)):
         return labelled
     others = fenced_blocks(response, None, _parses, finished)
     if "```" not in response:
         others = others or [found[2] for found in _TAGGED.finditer(response)] or _INDENTED.findall(response)
     others = [block for block in _joined(others) if _parses(block)]
-    return others if any(_defines(block, tested) for block in others) else labelled or [response]
+    return others if any(map(is_solution, others)) else labelled or [response]
 
 
 def _joined(blocks: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ import ast
 import builtins
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from rewardserve.models.rules.execution.inside.runner import SHARED
@@ -62,12 +62,14 @@ class Suite:
         return {*self.needs, *self.shadowed, *self.imported}
 
 
-def read_suite(source: str) -> Suite:
+def read_suite(source: str, installed: Collection[str] = ()) -> Suite:
     """Parses unit tests. Raises SyntaxError, or ValueError for checks that would not run or cannot fail."""
     compile(source, "<tests>", "exec")
     tree = ast.parse(source)
-    if absent := sorted(_imports(tree) - sys.stdlib_module_names - {MODULE}):
-        raise ValueError(f"{absent[0]} is not in the standard library")
+    if absent := sorted(_imports(tree) - sys.stdlib_module_names - {MODULE, *installed}):
+        raise ValueError(
+            f"{absent[0]} is not in the standard library, or a package of the rule's interpreter"
+        )
     tree = _WithoutStarImport().visit(tree)
     read, bound = global_names(source)
     bound -= _wrapped(tree)

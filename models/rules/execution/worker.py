@@ -1,8 +1,9 @@
-"""The process in which a rule runs. It reads and writes one JSON value a line.
+"""The process in which a rule runs. It reads and writes lines of JSON.
 
-It is sent a rule's name and settings, and answers with the rule's identity. Then it answers each case
-twice: once the reference is read, so that a slow reference is not held against the response, and with
-the verdict. An error takes the place of the next answer, and ends that exchange.
+It is sent a rule's name and settings, and answers with the rule's identity. Each later line is a batch of
+cases with tabs between them, and most batches have one. It answers a batch twice: once the references are
+read, so that a slow reference is not held against the response, and with the verdicts.
+An error takes the place of the next answer, and ends that exchange.
 """
 
 import ctypes
@@ -47,17 +48,22 @@ def main() -> None:
         send({"fault": str(error) if isinstance(error, LoadError) else described(error)})
         return
     for line in requests:
-        # Where the system does not end it with its parent, this stops an orphan that is stuck in a rule.
-        signal.alarm(2 * math.ceil(rule.timeout + GRACE_SECONDS))
-        _answer(rule, Case(**json.loads(line)), send)
+        _answer(rule, [Case(**json.loads(case)) for case in line.split("\t")], send)
         signal.alarm(0)
 
 
-def _answer(rule: Rule, case: Case, send: Callable[[dict[str, Any]], None]) -> None:
+def _end_after(seconds: float) -> None:
+    """Stops an orphan that is stuck in a rule, where the system does not end it with its parent."""
+    signal.alarm(2 * math.ceil(seconds + GRACE_SECONDS))
+
+
+def _answer(rule: Rule, cases: list[Case], send: Callable[[dict[str, Any]], None]) -> None:
     try:
-        expected = rule.read_reference(case.reference)
-        send({})
-        send(asdict(rule.check(case, expected)))
+        _end_after(rule.timeout)
+        expected = [rule.read_reference(case.reference) for case in cases]
+        _end_after(seconds := sum(map(rule.seconds_for, expected)))
+        send({"seconds": seconds})
+        send({"verdicts": [asdict(verdict) for verdict in rule.check_batch(cases, expected)]})
     except ItemError as error:
         send({"refusal": [error.code, error.message]})
     except Exception as error:

@@ -55,7 +55,7 @@ def test_length_bounds_are_inclusive():
     with rule_model("length", at_least=2, at_most=3, unit="words") as model:
         assert scores(model, ["a", "a b", "a  b\nc", "a b c d"]) == [0, 1, 1, 0]
     with rule_model("length") as model:
-        assert scores(model, ["", "é", "ab"], 1) == [1, 1, 0]
+        assert scores(model, ["", "é", "ab"], 1) == [0, 1, 0]
         assert scores(model, ["a", "ab"], {"at_least": 2}) == [0, 1]
         assert refusal(model, "a").code == "missing_reference"
         for reference in ("3", -1, {}, {"max": 3}, {"at_least": 3, "at_most": 2}):

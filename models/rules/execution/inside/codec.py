@@ -21,7 +21,10 @@ from rewardserve.models.rules.execution.inside.values import (
     SCALARS,
     Origin,
     already_loaded,
+    array_from,
+    array_state,
     contents,
+    is_array,
     load,
     origin_of,
     plain_base,
@@ -118,6 +121,8 @@ class Codec:
             return None
         if cls is tuple:
             return ["tuple", self._write_all(value)]
+        if is_array(value):
+            return ["array", *array_state(value)]
         base, origin = self._base(cls)
         if cls is base and origin in IMMUTABLE:
             return ["value", origin, self._write_all(IMMUTABLE[origin](value))]
@@ -176,6 +181,8 @@ class Codec:
                 return self._objects[number]
             case ["tuple", items]:
                 return tuple(self._read_all(items))
+            case ["array", str(dtype), list(shape), str(data), bool(is_scalar)]:
+                return array_from(dtype, shape, data, is_scalar)
             case ["object", number, cls, arguments]:
                 return self._read_object(number, self._read(cls), self._read_all(arguments))
             case ["value", [package, name], arguments] if (package, name) in IMMUTABLE:

@@ -1,14 +1,12 @@
 """Starts the sandbox's two processes, one for the tests and one for the solution, within their limits.
 
 The tests' process reports on a descriptor that the solution's does not have: `STARTED` before any of the
-solution runs, and the job's token after the last test. It reads the job only after the fork, so neither
-the tests nor the token are ever in the solution's memory.
+solution runs, and the job's token and the counts after the last test. It reads the job only after the
+fork, so neither the tests nor the token are ever in the solution's memory.
 """
 
-import ctypes
 import json
 import os
-import resource
 import signal
 import sys
 import threading
@@ -18,17 +16,14 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from rewardserve.models.rules.execution.inside.codec import Codec
+from rewardserve.models.rules.execution.inside.confinement import STARTED, confine
 from rewardserve.models.rules.execution.inside.runner import run
 from rewardserve.models.rules.execution.inside.solution_side import SolutionSide
 from rewardserve.models.rules.execution.inside.tests_side import TestsSide
 
-STARTED = b"started\n"
-
-_PR_SET_DUMPABLE = 4
-
 
 def main(job: int, report: int, user: int | None, limits: dict[str, tuple[int, int]]) -> None:
-    _confine(user, limits)
+    confine(user, limits)
     requests, replies = os.pipe(), os.pipe()
     if os.fork():
         os.close(requests[0])
@@ -37,18 +32,6 @@ def main(job: int, report: int, user: int | None, limits: dict[str, tuple[int, i
     for descriptor in (job, report, requests[1], replies[0]):
         os.close(descriptor)
     SolutionSide(requests[0], replies[1], Codec(in_tests=False)).answer_requests()
-
-
-def _confine(user: int | None, limits: dict[str, tuple[int, int]]) -> None:
-    if user is not None:
-        os.setgroups([])
-        os.setgid(user)
-        os.setuid(user)
-    for name, limit in limits.items():
-        resource.setrlimit(getattr(resource, name), limit)
-    # Without this, one process of a user may trace another, and read its memory and descriptors.
-    if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0)):
-        raise OSError("the tests' process could not be protected from tracing")
 
 
 def _test(job_descriptor: int, report: int, reading: int, writing: int) -> NoReturn:
@@ -70,10 +53,10 @@ def _test(job_descriptor: int, report: int, reading: int, writing: int) -> NoRet
     _import_only_the_library()
     write(report, STARTED)
     try:
-        run(job, TestsSide(reading, writing, job["source"], fail), fail)
+        counts = run(job, TestsSide(reading, writing, job["source"], fail), fail)
     except BaseException as error:
         fail_with(error)
-    write(report, job["token"].encode())
+    write(report, (job["token"] + json.dumps(counts)).encode())
     leave(0)
 
 

@@ -123,3 +123,22 @@ def plain_copy(value: Any, base: Any) -> Any:
         return base(*arguments(value))
     refill(copy := base(), base, contents(value, base))
     return copy
+
+
+def is_array(value: Any) -> bool:
+    """Tells whether a value is one of NumPy's own arrays or scalars, with only numbers or text in it."""
+    if type(value).__module__ != "numpy" or not (numpy := sys.modules.get("numpy")):
+        return False
+    return (
+        type(value) is numpy.ndarray or isinstance(value, numpy.generic)
+    ) and value.dtype.kind in "biufcmMSU"
+
+
+def array_state(array: Any) -> tuple[str, list[int], str, bool]:
+    is_scalar, array = type(array).__name__ != "ndarray", sys.modules["numpy"].asarray(array)
+    return array.dtype.str, list(array.shape), array.tobytes().hex(), is_scalar
+
+
+def array_from(dtype: str, shape: list[int], data: str, is_scalar: bool) -> Any:
+    array = import_module("numpy").frombuffer(bytearray.fromhex(data), dtype).reshape(shape)
+    return array[()] if is_scalar else array
