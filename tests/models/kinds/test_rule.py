@@ -83,7 +83,7 @@ def test_settings_are_in_the_fingerprint(exact):
 @pytest.mark.parametrize(
     ("rule", "settings", "message"),
     [
-        (None, {}, "one of code, exact, json_schema, length, math, python, regex"),
+        (None, {}, "one of choice, code, constraints, exact, f1, json_schema, length, math, python, regex"),
         ("math", {"pattern": "a"}, "for the math rule, unknown setting 'pattern'"),
         ("math", {"path": "demo"}, "takes no path"),
         ("math", {"timeout": 0}, "timeout must be"),
