@@ -24,10 +24,12 @@ from rewardserve.models.offline.data.nested import (
     verl_reference,
     was_cut_off,
 )
-from rewardserve.models.offline.data.paths import Found
+from rewardserve.models.offline.data.paths import Found, decoded
 from rewardserve.models.offline.data.record import DataError, RawRow, Record, place
 
 log = logging.getLogger(__name__)
+
+_IFEVAL_COLUMNS = ("instruction_id_list", "kwargs")
 
 
 def read_records(
@@ -92,6 +94,13 @@ def _record(
         name: value for name, value in _values(row, sources, cells, where).items() if not _is_null(value)
     }
     decode_lists(fields, where)
+    if (
+        fields.keys() >= {*_IFEVAL_COLUMNS}
+        and "reference" not in sources
+        and not names.is_mapped("reference")
+    ):
+        note("its instruction_id_list and kwargs are read as the reference (--columns reference= stops that)")
+        fields["reference"] = {name: decoded(fields[name]) for name in _IFEVAL_COLUMNS}
     if "finished" in fields:
         fields["finished"] = as_finished(fields["finished"])
     elif was_cut_off(Found(fields.get("response", fields.get("messages")), "")) and not fields.keys() & {
