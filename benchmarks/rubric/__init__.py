@@ -1,0 +1,1 @@
+"""Measures a rubric model on local weights."""
