@@ -8,7 +8,7 @@ trap 'rm -rf "$work"' EXIT
 # Without its +cpu, torch is PyPI's CUDA build, which brings NVIDIA's libraries and Triton.
 .venv/bin/python -m pip list --format freeze --exclude-editable | sed 's/+cpu$//' >"$work/tested.txt"
 echo setuptools | uv pip compile --quiet --no-header --no-annotate pyproject.toml - \
-    --extra math --extra parquet --extra schema --extra vision --constraint "$work/tested.txt" \
+    --extra constraints --extra math --extra parquet --extra schema --extra vision --constraint "$work/tested.txt" \
     --python-version 3.11 --python-platform x86_64-manylinux_2_36 >"$work/all.txt"
 
 cuda='^(nvidia-|cuda-|triton==)'

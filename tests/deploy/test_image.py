@@ -31,7 +31,10 @@ def test_every_line_is_a_plain_pin():
 def test_the_pins_satisfy_the_project():
     tomllib = pytest.importorskip("tomllib")
     project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
-    extras = [project["optional-dependencies"][name] for name in ("math", "parquet", "schema", "vision")]
+    extras = [
+        project["optional-dependencies"][name]
+        for name in ("constraints", "math", "parquet", "schema", "vision")
+    ]
     for needed in map(Requirement, [*project["dependencies"], *(line for extra in extras for line in extra)]):
         pinned = pins().get(canonicalize_name(needed.name))
         assert pinned, f"{needed} is not pinned: run scripts/lock-image.sh"

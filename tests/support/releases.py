@@ -18,7 +18,13 @@ FOLDER = Path(__file__).parents[1] / "released"
 RELEASES = sorted(path for path in FOLDER.glob("*") if path.is_dir())
 
 ON_ANY_CPU = {"device": "cpu", "dtype": "float32"}
-FIXED_VERSIONS = {"python": "3.11", "math-verify": "0.9.0", "sympy": "1.14.0", "jsonschema": "4.26.0"}
+FIXED_VERSIONS = {
+    "python": "3.11",
+    "math-verify": "0.9.0",
+    "sympy": "1.14.0",
+    "jsonschema": "4.26.0",
+    "langdetect": "1.0.9",
+}
 """These are rightly in a rule's fingerprint, but differ between machines."""
 
 _FLAGS = ("--device", "cpu", "--dtype", "float32", "--json")

@@ -20,13 +20,17 @@ from tests.support.surface import PARTS
 
 OWN_FUNCTION = "def score(response):\n    return len(response)\n"
 RULES = {
+    "choice": {},
     "code": {"allow_execution": True},
+    "constraints": {},
     "exact": {},
+    "f1": {},
     "json_schema": {},
     "length": {},
     "math": {},
     "python": {"function": "own_reward:score"},
     "regex": {},
+    "tool_call": {},
 }
 STORED = ("own_reward.py", "rows.jsonl", "scored.jsonl.resume", "cache", "state")
 PERIOD = 257
