@@ -33,7 +33,7 @@ from rewardserve.models.engine.runners.hf_decoder import HuggingFaceDecoder, tex
 from rewardserve.models.engine.runners.long_rope import LongRope
 from rewardserve.models.engine.runners.padded import PaddedRunner
 from rewardserve.models.engine.runners.resumable import ResumableModel
-from rewardserve.models.engine.runners.tree import TreeDecoder, TreeRunner
+from rewardserve.models.engine.runners.tree import TreeDecoder, TreeRunner, TreeSplitter
 from rewardserve.models.engine.saved_format import saved_format
 from rewardserve.models.engine.selfcheck import Prepare, SelfCheck
 from rewardserve.models.engine.weights.adapters import Adapters
@@ -168,7 +168,8 @@ def _tree_backend(name: TreeBackend, model: Any, settings: EngineSettings, notes
     dtype, text_model = getattr(torch, settings.dtype), text_model_of(model)
     layout = CacheLayout(text_model)
     budget = hardware.batch_tokens(settings, model.config)
-    slots = hardware.cached_tokens(settings, layout.values_per_token * dtype.itemsize)
+    bytes_per_token = layout.values_per_token * dtype.itemsize
+    slots = hardware.cached_tokens(settings, bytes_per_token)
     attentions = {
         shape: TreeAttention(shape, devices, _kernels_for(layout.devices, dtype, shape, notes), dtype, slots)
         for shape, devices in layout.caches.items()
@@ -188,7 +189,9 @@ def _tree_backend(name: TreeBackend, model: Any, settings: EngineSettings, notes
     if isinstance(decoder, FusedDecoder) and GraphedDecoder.suits(decoder, layout.devices, settings):
         decoder = GraphedDecoder(decoder, device, adapters)
         described["small passes"] = "CUDA graphs"
-    runner = AdaptedRunner(TreeRunner(decoder, PrefixCache(slots), budget, projector.round_rows), adapters)
+    cache = PrefixCache(slots, hardware.held_tokens(settings, bytes_per_token))
+    splitter = TreeSplitter(cache, budget, [each.pool for each in attentions.values()])
+    runner = AdaptedRunner(TreeRunner(decoder, cache, budget, projector.round_rows, splitter), adapters)
     output_device = text_model.norm.weight.device
     return Backend(name, runner, budget, output_device, described, _length_marker(model, adapters))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rewardserve.models.engine.inputs import EngineInput
-from rewardserve.models.engine.runners.base import BatchBudget, Runner, StartedBatch
+from rewardserve.models.engine.runners.base import BatchBudget, Runner, Splitter, StartedBatch, splitter_of
 from rewardserve.models.engine.weights.adapters import Adapters
 
 
@@ -14,6 +14,10 @@ class AdaptedRunner:
 
     runner: Runner
     adapters: Adapters
+
+    @property
+    def splitter(self) -> Splitter | None:
+        return splitter_of(self.runner)
 
     def new_budget(self) -> BatchBudget:
         return _OneAdapter(self.runner.new_budget())

@@ -13,6 +13,7 @@ from rewardserve.models.engine.inputs import Ints
 from rewardserve.models.engine.kernels.portable import AttentionSpec, Kernels, KeyTables
 from rewardserve.models.engine.offload import scratch
 from rewardserve.models.engine.prefix.packing import Pack
+from rewardserve.models.engine.prefix.pool import KeyValuePool
 
 
 @dataclass(frozen=True)
@@ -116,11 +117,12 @@ class TreeAttention:
         self.spare_slot = cached_tokens
         """A slot that is never read, where fixed-size tables send what they do not need to keep."""
         size = (cached_tokens + 1, 2, shape.key_heads, shape.width)
-        self._kv_caches = [scratch(torch.empty(size, dtype=dtype, device=each)) for each in layer_devices]
+        caches = [scratch(torch.empty(size, dtype=dtype, device=each)) for each in layer_devices]
+        self.pool = KeyValuePool(caches, cached_tokens)
 
     def place(self, pack: Pack) -> "PlacedPack":
         on_device = {}
-        for device in {cache.device for cache in self._kv_caches}:
+        for device in {cache.device for cache in self.pool.layers}:
             tables = host_tables(pack, self.kernels[device.type], self.shape)
             on_device[device] = split_tables(upload(join_tables(tables), device), tables)
         return PlacedPack(pack, on_device)
@@ -136,7 +138,7 @@ class TreeAttention:
         outputs_only: bool = False,
     ) -> Tensor:
         """Attends queries [rows, heads, width] to keys and values [all rows, 2, key heads, width]."""
-        cache, tables = self._kv_caches[layer], placed.on[queries.device]
+        cache, tables = self.pool.layers[layer], placed.on[queries.device]
         if len(tables.keep_rows):
             cache[tables.keep_slots] = keys_values[tables.keep_rows]
         if outputs_only:

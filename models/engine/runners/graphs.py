@@ -57,7 +57,7 @@ class GraphedDecoder(Recording):
 
     def __call__(self, pack: Pack) -> Tensor:
         rows = next((rows for rows in _ROWS if rows >= len(pack.token_ids)), None)
-        if rows is None or self._adapters.active:
+        if rows is None or self._adapters.active or self._decoder.attention.pool.is_grown:
             return self._decoder(pack)
         recording = self._recordings[rows]
         tables = self._tables(pack.padded(rows))
