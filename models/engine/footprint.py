@@ -36,10 +36,16 @@ def weight_bytes(shapes: Iterable[Sequence[int]], config: PretrainedConfig, sett
     )
 
 
-def require_room(weights: int, settings: EngineSettings) -> None:
-    """Refuses weights that would leave the models already on the device no memory to run in."""
+def require_room(weights: int, settings: EngineSettings, *, while_serving: bool) -> None:
+    """Refuses weights before loading them runs the device out of memory, which others would suffer too.
+
+    While other models serve, the weights may take only most of this process's share of what is free.
+    """
     devices = hardware.devices_of(settings)
-    room = _SHARE_FOR_WEIGHTS * sum(map(hardware.free_bytes, devices))
+    if while_serving:
+        room = _SHARE_FOR_WEIGHTS * sum(map(hardware.free_bytes, devices))
+    else:
+        room = sum(map(_all_free_bytes, devices))
     if weights > room:
         raise LoadError(
             f"it does not fit in memory: its weights take {weights / _MIB:,.0f} MiB, and there is room for "
@@ -69,3 +75,11 @@ def within_bound(settings: EngineSettings, config: PretrainedConfig, weights: in
         usual = min(map(hardware.spare_bytes, hardware.devices_of(settings)))
         settings = replace(settings, prefix_cache_mb=min(left * settings.gpus, usual) // _MIB)
     return replace(settings, max_batch_tokens=batch)
+
+
+def _all_free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.mem_get_info(device)[0])
+    import psutil  # not needed on a GPU
+
+    return int(psutil.virtual_memory().available)

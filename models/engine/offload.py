@@ -102,12 +102,15 @@ class Offloaded:
             storage.resize_(0)
 
 
-def release_unused_memory() -> None:
-    """Gives the GPU back whatever this process has reserved and no tensor uses."""
+def release_unused_memory(*, with_workspaces: bool = False) -> None:
+    """Gives the GPU back whatever this process has reserved and no tensor uses.
+
+    Freeing cuBLAS's workspaces too is safe only if the process has no CUDA graph left, not even a trainer's.
+    """
     gc.collect()
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call, unused-ignore]
-        # A workspace that was cut from a large block would keep the whole block reserved.
-        torch._C._cuda_clearCublasWorkspaces()
+        if with_workspaces:  # One that was cut from a large block keeps the whole block reserved.
+            torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()
 
 

@@ -47,13 +47,14 @@ class Resources:
         self.calls = 0
         """The calls that are using the models now."""
         self._is_replacement = replacing is not None
+        self._replaces_awake = replacing is not None and not replacing._asleep
         self._earlier_generating = WeakValueDictionary(replacing.generating if replacing else {})
         self._backbones: dict[Hashable, LocalBackbone] = replacing._backbones if replacing else {}
         self._users: Counter[Hashable] = replacing._users if replacing else Counter()
         self._adapters: WeakValueDictionary[Hashable, Adapter] = (
             replacing._adapters if replacing else WeakValueDictionary()
         )
-        self._asleep = False
+        self._asleep: bool = False
         self._offloaded_heads: Offloaded | None = None
         self._calls_changed = threading.Condition()
         self._moving = threading.Lock()
@@ -168,5 +169,5 @@ class Resources:
         shapes = (each.shape for each in family.checkpoint.tensors.values())
         weights = footprint.weight_bytes(shapes, family.config, engine)
         if self._is_replacement:
-            footprint.require_room(weights, engine)
+            footprint.require_room(weights, engine, while_serving=self._replaces_awake)
         return footprint.within_bound(engine, family.config, weights)

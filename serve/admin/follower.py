@@ -42,6 +42,7 @@ class Loaded(Protocol):
 
 
 L = TypeVar("L", bound=Loaded)
+T = TypeVar("T")
 
 
 class Role(Protocol[L]):
@@ -140,7 +141,7 @@ class Follower(Generic[L]):
             with suppress(VersionUnavailable):  # The staged version is to mend that.
                 await self._follow(plan)
         await self._settle_version(plan.version)
-        replacing = self._serving and self._serving.loaded.resources
+        replacing = self._serving.loaded.resources if self._serving else None
         self._staged = _Held(version, await self._role.load(version, replacing))
 
     async def _follow(self, plan: Plan) -> None:
@@ -174,9 +175,13 @@ class Follower(Generic[L]):
 
     async def _place_weights(self, plan: Plan) -> None:
         """Moves the weights to or from the device. While they are to stay off it, none are loaded."""
-        if self._serving:
-            resources = self._serving.loaded.resources
-            await asyncio.to_thread(resources.sleep if plan.offloaded else resources.wake)
+        from rewardserve.models.engine.offload import release_unused_memory
+
+        if self._serving and plan.offloaded:
+            await asyncio.to_thread(self._serving.loaded.resources.sleep)
+            await asyncio.to_thread(release_unused_memory, with_workspaces=True)
+        elif self._serving:
+            await asyncio.to_thread(self._serving.loaded.resources.wake)
         elif not plan.offloaded:
             self._serving = _Held(plan.version, await self._role.load(plan.version, None))
             self._role.serve(self._serving.loaded)
@@ -195,7 +200,7 @@ class Follower(Generic[L]):
             except Exception:
                 logger.exception("the plan could not be read")
 
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
@@ -209,6 +214,7 @@ async def _free(loaded: Loaded) -> None:
 
 
 def _without_models(cause: Exception) -> ServiceError:
-    why = cause if isinstance(cause, RewardError) else "its log has the cause"
+    """Makes the error for ordinary callers, to whom other causes could reveal paths."""
+    why = cause if isinstance(cause, VersionUnavailable) else "its log has the cause"
     # A new connection may reach a replica that does have them.
     return ServiceError("model_unavailable", f"this replica has no models: {why}", {"connection": "close"})

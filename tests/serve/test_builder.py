@@ -31,6 +31,18 @@ def test_it_builds_with_neither_checkpoint_nor_gpu_and_keeps_no_key(monkeypatch)
         _with_key(settings)
 
 
+def test_the_admin_key_comes_from_the_node_and_a_reload_reads_the_file_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("REWARDSERVE_ADMIN_KEY", "hush")
+    (file := tmp_path / "models.yaml").write_text(json.dumps({"models": [ABSENT]}))
+    _, settings, *_ = build({"config": str(file), "server": {"max_pairs": 5}})._bound_deployment.init_args
+    assert (settings.service.admin_key, _with_key(settings).admin_key) == (None, "hush")
+    file.write_text(json.dumps({"models": [{"path": "new"}], "server": {"max_pairs": 6}}))
+    assert settings.source.read() == Catalog([{"path": "new"}], None, {"max_pairs": 5})
+    monkeypatch.delenv("REWARDSERVE_ADMIN_KEY")
+    with pytest.raises(StartError, match="REWARDSERVE_ADMIN_KEY was set"):
+        _with_key(settings)
+
+
 def test_front_ends_hold_no_gpu_and_fit_beside_the_engines_on_the_same_cpus():
     ingress = build(
         {"models": [ABSENT], "cpus": 4, "gpus": 1, "replicas": 2, "front_ends": 3}

@@ -1,17 +1,18 @@
 import asyncio
-import gc
 import weakref
 
 import pytest
 
 from rewardserve.clients import APIError, ModelChanged
 from rewardserve.models import loading
-from rewardserve.models.engine import hardware
+from rewardserve.models.engine import footprint, hardware
 from rewardserve.models.engine.local_backbone import LocalBackbone
 from rewardserve.serve.deployments import front_end_role
 from tests.serve.admin.conftest import PAIRS
+from tests.support.models import every_kind
 from tests.support.models.adapters import save_adapter
 from tests.support.models.checkpoints import edit_weights
+from tests.support.models.questions import mock_endpoint
 from tests.support.serve.engines import until
 from tests.support.serve.in_one_process import ADMIN
 from tests.support.serve.server import metric
@@ -103,6 +104,23 @@ def test_models_and_adapters_come_and_go_and_unchanged_weights_stay(
     serve(scenario, trained.entry, other, front_ends=front_ends)
 
 
+def test_with_nothing_changed_every_kind_keeps_its_fingerprint_and_its_weights(serve, tmp_path, monkeypatch):
+    async def scenario(server):
+        (engine,) = server.processes["engine"]
+        before = {each.name: each.fingerprint for each in (await server.client().models()).models}
+        weights = engine._role.hosted.resources._weights()
+        reply = await server.client().reload(pause=True)
+        assert (reply.fingerprints, reply.changed) == (before, [])
+        held = [
+            [id(getattr(each, "_loaded", each)) for each in version]
+            for version in (weights, engine._role.hosted.resources._weights())
+        ]
+        assert set(held[0]) == set(held[1])
+
+    with mock_endpoint(monkeypatch) as endpoint:
+        serve(scenario, *every_kind.entries(every_kind.save_checkpoints(tmp_path), endpoint), front_ends=1)
+
+
 def test_a_failed_reload_changes_nothing_and_says_why(serve, trained, checkpoints):
     fine = {**trained.entry, "name": "fine", "path": checkpoints[2].folder}
 
@@ -146,7 +164,8 @@ def test_files_that_change_while_they_are_loaded_are_refused(serve, trained, mon
     serve(scenario, trained.entry)
 
 
-def test_a_replica_that_restarts_has_the_new_version_and_never_a_third(serve, trained):
+@pytest.mark.parametrize("outlined", [False, True])
+def test_a_replica_that_restarts_has_the_new_version_and_never_a_third(serve, trained, outlined):
     async def scenario(server):
         trained.train(1)
         await server.client().reload()
@@ -164,7 +183,7 @@ def test_a_replica_that_restarts_has_the_new_version_and_never_a_third(serve, tr
         assert (await server.client().reload()).changed == ["rm"]
         assert await scores_everywhere(server) == [trained.scores[2]]
 
-    serve(scenario, trained.entry)
+    serve(scenario, trained.entry, outlined=outlined)
 
 
 def test_a_front_end_that_restarts_needs_no_files_and_waits_only_so_long_for_engines(
@@ -248,6 +267,7 @@ def test_where_both_do_not_fit_it_says_so_and_a_pause_swaps_them(serve, trained,
             return weights * 2 if old._offloaded else weights
 
         monkeypatch.setattr(hardware, "free_bytes", free_bytes)
+        monkeypatch.setattr(footprint, "_all_free_bytes", free_bytes)
         trained.train(1)
         with pytest.raises(APIError, match=r'does_not_fit: nothing has changed.*MiB.*"pause": true'):
             await server.client().reload()
@@ -261,7 +281,6 @@ def test_where_both_do_not_fit_it_says_so_and_a_pause_swaps_them(serve, trained,
         assert (await server.client().reload(pause=True)).changed == ["rm"]
         assert (during[0], during[-1].code) == (None, "reloading")
         assert await scores_everywhere(server) == [trained.scores[1]]
-        gc.collect()
         assert old._runner is None
 
     serve(scenario, trained.entry)

@@ -51,9 +51,12 @@ def stand_in_for_ray(monkeypatch):
 
 
 class OneProcessServer(AsyncExitStack):
-    """Starts the processes as Serve would. `write` changes its settings file."""
+    """Starts the processes as Serve would. `write` changes its settings file.
 
-    def __init__(self, file, *models, replicas=1, front_ends=0, api_key=None, **document):
+    `outlined` leaves the checkpoints for the first replica to resolve, as on a joined cluster.
+    """
+
+    def __init__(self, file, *models, replicas=1, front_ends=0, api_key=None, outlined=False, **document):
         super().__init__()
         self.file, self._replicas = file, replicas
         self.write(*models, **document)
@@ -61,7 +64,8 @@ class OneProcessServer(AsyncExitStack):
         service = ServiceSettings.parse(catalog.server, api_key, ADMIN_KEY)
         setup = ProcessSetup(1, service, source=SettingsSource(catalog, file))
         scaling = Scaling(replicas=replicas, front_ends=front_ends)
-        ingress = application(DeploymentSpec.resolve(catalog), scaling, setup)._bound_deployment
+        spec = DeploymentSpec.outline(catalog, None, False) if outlined else DeploymentSpec.resolve(catalog)
+        ingress = application(spec, scaling, setup)._bound_deployment
         *_, the_collector, engines = ingress.init_args
         self._deployments = {
             "collector": (collector.Collector, the_collector._bound_deployment),
