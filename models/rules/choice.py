@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rewardserve.models.rules.answers.letters import chosen
-from rewardserve.models.rules.base import Case, Rule, Verdict, decided
+from rewardserve.models.rules.base import Case, Rule, Verdict, decided, from_json_text
 
 _LETTERS = re.compile(r"\(?[A-Za-z][).]?(?:(?:[,;] ?| |,? and )\(?[A-Za-z]\)?){0,25}")
 
@@ -19,7 +19,8 @@ class ChoiceRule(Rule):
     """Whether the response must choose all of the reference's letters, or any one of them."""
 
     def read_reference(self, reference: Any) -> set[str]:
-        parts = [_letters(each) for each in (reference if isinstance(reference, list) else [reference])]
+        given = from_json_text(reference)
+        parts = [_letters(each) for each in (given if isinstance(given, list) else [given])]
         if not (parts and all(parts)):
             raise self.bad_reference(reference, 'a letter, or several, as in "B", "AC" or ["A", "C"]')
         return set().union(*parts)

@@ -10,7 +10,7 @@ from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.records import is_finite_number
 from rewardserve.models.rules.answers.degenerate import prompt_texts
 from rewardserve.models.rules.answers.statements import MAX_CHARACTERS, stated_answer, without_stop_tokens
-from rewardserve.models.rules.base import Case, Rule, Verdict, credited
+from rewardserve.models.rules.base import Case, Rule, Verdict, credited, from_json_text
 
 _MAX_ANSWERS = 1000
 _EXPECTED = f"some text, a number, or a list of up to {_MAX_ANSWERS} of those to accept"
@@ -31,7 +31,8 @@ class F1Rule(Rule):
         return {"prompt": "".join(prompt_texts(pair)[-1:])}
 
     def read_reference(self, reference: Any) -> list[str]:
-        given = reference.get("text") if isinstance(reference, dict) else reference  # SQuAD's own `answers`.
+        given = from_json_text(reference)
+        given = given.get("text") if isinstance(given, dict) else given  # SQuAD's own `answers`.
         given = given if isinstance(given, list) else [given]
         if len(given) > _MAX_ANSWERS or not all(
             isinstance(one, str) or is_finite_number(one) for one in given
