@@ -132,6 +132,7 @@ def main() -> None:
     out.mkdir(parents=True, exist_ok=True)
     model = given.model or prepare("smollm2", out)
     vllm_arguments = ["--max-model-len", given.max_length, "--enforce-eager"]
+    vllm_arguments.append("--no-enable-prefix-caching")  # With it, vLLM cannot start an encoder.
     vllm = Vllm(given.vllm_python, model, given.dtype, vllm_arguments, given.device)
     ours = Rewardserve(model, given.dtype, ["--max-length", given.max_length], given.device)
     replies = replies_of(vllm, out / "vllm.log"), replies_of(ours, out / "rewardserve.log")
