@@ -15,7 +15,7 @@ from rewardserve.models.engine.backends import open_backend
 from rewardserve.models.engine.hardware import resolve_settings
 from rewardserve.models.engine.inputs import Adapter, BatchReport, EngineInfo, EngineInput, EngineOutput, Head
 from rewardserve.models.engine.offload import Offloaded
-from rewardserve.models.engine.runners.base import Runner
+from rewardserve.models.engine.runners.adapted import AdaptedRunner
 from rewardserve.models.engine.saved_format import saved_format
 from rewardserve.models.engine.scheduler import Scheduler
 from rewardserve.models.engine.weights.loading import ModelLoader
@@ -109,10 +109,10 @@ class LocalBackbone:
 class _LoadedModel:
     """What a backbone shares with its adapted copies. It has a running scheduler unless it sleeps."""
 
-    def __init__(self, runner: Runner, *, one_per_batch: bool) -> None:
+    def __init__(self, runner: AdaptedRunner, *, one_per_batch: bool) -> None:
         self.observers: list[Callable[[BatchReport], None]] = []
         self.adapters: weakref.WeakSet[Adapter] = weakref.WeakSet()
-        self._runner: Runner | None = runner
+        self._runner: AdaptedRunner | None = runner
         self._one_per_batch = one_per_batch
         self._offloaded: Offloaded | None = None
         self._start(runner)
@@ -122,6 +122,7 @@ class _LoadedModel:
             return
         self.scheduler.close()  # Even a batch whose caller has left must end before its weights go.
         try:
+            self._runner.adapters.active = None  # Or the CUDA graphs would record it on waking.
             self._runner.recover()
             self._offloaded = Offloaded([self._runner, *self.adapters])
         except BaseException:
@@ -140,7 +141,7 @@ class _LoadedModel:
             self._offloaded.close()
         self._runner = self._offloaded = None
 
-    def _start(self, runner: Runner) -> None:
+    def _start(self, runner: AdaptedRunner) -> None:
         self.scheduler = Scheduler(runner, one_per_batch=self._one_per_batch)
         self.scheduler.observers = self.observers
         weakref.finalize(self, self.scheduler.stop)  # its thread would keep the weights alive
