@@ -10,11 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rewardserve.models.core.errors import ModelFault
+from rewardserve.models.core.errors import LoadError, ModelFault
 
 Ints = NDArray[np.int32]
 HeadOutput = NDArray[np.float32]
 _TOKEN_ID_BITS = 20
+_MOST_ADAPTERS = 2 ** (31 - _TOKEN_ID_BITS) - 1
+"""An adapter's number has to fit beside a token id in `EngineInput.key`."""
 
 Head = Callable[[Tensor, Tensor], Tensor]
 """Maps float32 states [n, width], and the id that follows each (-1 at the end), to [n, outputs].
@@ -36,6 +38,8 @@ class Adapter:
         self.layers = dict(layers)
         """Each layer's (down [rank, inputs], up [outputs, rank]), with any scale already in `up`."""
         self.number = next(self._numbers)
+        if self.number > _MOST_ADAPTERS:
+            raise LoadError(f"a process can load {_MOST_ADAPTERS} adapters in its life; restart it for more")
 
     def placed(self, name: str, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         down, up = self.layers[name]

@@ -1,5 +1,6 @@
 """On the CPU, sleeping takes the same way as on a GPU, with a file in place of host memory."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,6 +11,7 @@ import torch
 
 from rewardserve.models import LoadError, UnavailableError, load
 from rewardserve.models.engine import offload
+from rewardserve.models.engine.inputs import Adapter, EngineInput
 from rewardserve.models.engine.offload import Offloaded, Recording, scratch
 from tests.support.models import every_kind
 from tests.support.models.adapters import save_adapter
@@ -130,8 +132,30 @@ def test_an_adapter_sleeps_with_its_base(tmp_path, folder):
         awake = held_bytes(model.backbones[0]._adapter)
         model.sleep()
         assert held_bytes(model.backbones[0]._adapter) < awake / 5
+        assert model.backbones[0]._loaded._runner.adapters.active is None  # Or a graph would record it.
         model.wake()
         assert model.score(PAIRS).scores == before
+
+
+def test_a_cache_that_a_long_input_has_grown_sleeps_at_its_usual_size(folder):
+    long = [("why " * 300, "no")]
+    with load(folder, device="cpu", prefix_cache_mb=0, max_batch_tokens=64) as model:
+        pool = model.backbones[0]._loaded._runner.runner.splitter._pools[0]
+        grown = []
+        model.backbones[0].observers.append(lambda report: grown.append(pool.is_grown))
+        model.score(long)
+        assert any(grown)
+        model.sleep()
+        assert not pool.is_grown
+        model.wake()
+        assert model.score(long).scores == pytest.approx(reference_scores(folder, long), abs=1e-4)
+
+
+def test_adapters_past_those_that_the_cache_can_tell_apart_are_refused(monkeypatch):
+    monkeypatch.setattr(Adapter, "_numbers", itertools.count(2047))
+    assert EngineInput([2**20 - 1], [0], adapter=Adapter({})).key == (2**31 - 1).to_bytes(4, "little")
+    with pytest.raises(LoadError, match="restart"):
+        Adapter({})
 
 
 def test_sleep_finishes_the_calls_in_progress(model, folder):
