@@ -41,7 +41,7 @@ def read_call(value: Any) -> ToolCall:
     given = {key: each for key, each in value.items() if each is not None}
     if unknown := sorted(given.keys() - {"name", "id", "type", "index", *_ARGUMENT_KEYS}):
         raise ValueError(f"a call has a name and arguments, but no {unknown[0]!r:.60}")
-    arguments = next((given[key] for key in _ARGUMENT_KEYS if key in given), {})
+    arguments: Any = next((given[key] for key in _ARGUMENT_KEYS if key in given), {})
     if isinstance(arguments, str):
         arguments = _DECODER.decode(arguments.strip() or "{}")
     if not isinstance(arguments, dict):
