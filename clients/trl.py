@@ -53,10 +53,12 @@ class _BaseRewardFunction(Generic[Client]):
             client_settings: Any other arguments of `RewardClient`, such as `api_key` and `truncation`.
         """
         self.__name__ = name
-        self._columns = dict(columns or {})
+        self._columns: Columns = dict(columns or {})
         check_columns(self._columns)
-        self._sends_ids = token_ids
-        self._eos_ids = [eos_token_id] if isinstance(eos_token_id, int) else list(eos_token_id or [])
+        self._sends_ids: bool = token_ids
+        self._eos_ids: list[int] = (
+            [eos_token_id] if isinstance(eos_token_id, int) else list(eos_token_id or [])
+        )
         self._prefill = prefill
         self.client: Client = self._client_type(url, **(CLIENT_DEFAULTS | client_settings))
         self._run: str | None = client_settings.get("run") or addresses(url)[0].options.get("run")
@@ -65,7 +67,7 @@ class _BaseRewardFunction(Generic[Client]):
         self, prompts: Sequence[Any], completions: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> list[dict[str, Any]]:
         batch = secrets.token_hex(4)  # Several processes call at each step.
-        trainer, pairs = _trainer(kwargs), []
+        trainer, pairs = _trainer(kwargs), list[dict[str, Any]]()
         stops = [*self._eos_ids, *getattr(trainer, "eos_token_ids", ())]
         turns = zip(*self._with_marks(prompts, completions, kwargs), strict=True)
         rows = zip(turns, self._row_fields(len(prompts), kwargs), _tools(trainer, len(prompts)), strict=True)

@@ -99,7 +99,8 @@ class Rubric(Kind[RubricSettings, Item]):
     OwnFields = RubricFields
 
     def __new__(cls, settings: ModelSettings, resources: Resources) -> Self:
-        return super().__new__(cls._variant(settings))
+        model: Self = super().__new__(cls._variant(settings))
+        return model
 
     @classmethod
     def prepare(cls, settings: ModelSettings) -> ModelSettings:

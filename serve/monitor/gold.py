@@ -39,8 +39,6 @@ def gold_model(name: str, models: Mapping[str, "RewardModel"]) -> "RewardModel":
     description = models[name].describe()
     if "score" not in description["can"] or description.get("scores_groups"):
         raise LoadError(f"gold_model is {name}, which cannot score a single response")
-    if models[name].describe().get("scores_groups"):
-        raise LoadError(f"gold_model is {name}, which grades whole groups, and gold scores only a sample")
     return models[name]
 
 
