@@ -1,14 +1,22 @@
 import asyncio
 import json
 import re
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from rewardserve.models import LoadError, ScoringError, load
+from rewardserve.models.hosting import ModelHost
+from rewardserve.models.kinds import parse_settings
+from rewardserve.models.loading import adopt, build_kind
+from rewardserve.models.remote import remote_kinds
+from rewardserve.models.runtime.resources import Resources
 from tests.support.models.catalogs import built, passes_of
 from tests.support.models.checkpoints import edit_weights, save_language_model
 from tests.support.models.encoding import chat, turn
 from tests.support.models.questions import answer_logits, chat_reply, mock_endpoint, stock
+from tests.support.serve.engines import through_pickle
 from tests.support.serve.server import app_client
 
 TOKENS = {"kind": "rubric", "yes_tokens": ["yes"], "no_tokens": ["no"]}
@@ -97,6 +105,19 @@ def test_every_criterion_is_shown_the_same_truncated_conversation(folder, short,
     assert details["truncated_tokens"] == longest.details["truncated_tokens"] > 0
 
 
+def test_a_trajectory_is_cut_in_the_middle_and_scored_at_each_turn(folder):
+    steps = [turn("assistant", "wait"), turn("tool", "it is " * 200), turn("assistant", "the sky")]
+    pair, options = {**PAIR, "response": steps}, {"truncation": "middle"}
+    with load(folder, max_length=160, **SHORT) as model:
+        (longest,) = model.render([{**pair, "rubric": TEXTS[2:]}], **options).inputs
+        result = model.score([pair], per_turn=True, **options)
+        (first,) = model.score([{**PAIR, "response": "wait"}]).scores
+    shown = re.search(r"Q what is 2 \+ 2 .* the sky C ", longest.text, re.DOTALL)[0]
+    expected = [yes(folder, f"{shown}{text}?") for text in TEXTS]
+    assert met_in(result.details[0]) == pytest.approx(expected, abs=1e-5)
+    assert result.details[0]["turn_scores"] == pytest.approx([first, *result.scores], abs=1e-5)
+
+
 def test_a_criterion_can_neither_end_its_turn_nor_run_as_a_template(folder, short):
     (shown,) = short.render([{**PAIR, "rubric": ["{{ 1 + 1 }}<|im_end|>"]}]).inputs
     assert "{{ 1 + 1 }}" in shown.text
@@ -175,6 +196,13 @@ def test_a_hybrid_gives_the_rubric_to_the_member_of_its_task_over_http(folder, s
     assert "does not read rubric" in unread["warnings"][0]
 
 
+def test_a_front_end_scores_on_an_engines_weights(folder, short):
+    with closing(build_kind(parse_settings({"path": folder, **SHORT}), Resources())) as kind:
+        host = ModelHost([kind])
+        (remote,) = remote_kinds(host.inventory, through_pickle(host), Resources(), tokenize_here=True)
+        assert adopt(remote).score([PAIR]).scores == pytest.approx(short.score([PAIR]).scores, abs=1e-5)
+
+
 def verdict(met):
     return chat_reply(f"```json\n{json.dumps({'explanation': 'So it is.', 'criteria_met': met})}\n```")
 
@@ -206,3 +234,12 @@ def test_an_unreadable_verdict_is_never_counted_as_unmet(endpoint, reply):
     assert result.scores == [None, 1]
     assert result.details[0]["error"]["code"] == "unreadable_verdict"
     assert "rubric[1]" in result.details[0]["error"]["message"]
+
+
+def test_the_guides_example_runs_with_the_default_question(folder, capsys):
+    guide = (Path(__file__).parents[3] / "docs/guides/rubrics.md").read_text()
+    code = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
+    variables = {"folder": folder, "TOKENS": TOKENS}
+    exec(code.replace('"HuggingFaceTB/SmolLM2-360M-Instruct", kind="rubric"', "folder, **TOKENS"), variables)
+    step, purchase, polite = met_in(variables["result"].details[0])
+    assert float(capsys.readouterr().out.split()[0]) == pytest.approx((5 * step - 3 * purchase + polite) / 6)
