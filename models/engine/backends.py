@@ -26,7 +26,7 @@ from rewardserve.models.engine.prefix.stems import Snapshots, with_stems
 from rewardserve.models.engine.runners.adapted import AdaptedRunner
 from rewardserve.models.engine.runners.attention import CacheLayout, HeadShape, TreeAttention
 from rewardserve.models.engine.runners.experts import unquantized_experts_note
-from rewardserve.models.engine.runners.forked import ForkedRunner
+from rewardserve.models.engine.runners.forked import ForkedRunner, ForkSplitter
 from rewardserve.models.engine.runners.fused import FusedDecoder
 from rewardserve.models.engine.runners.graphs import GraphedDecoder
 from rewardserve.models.engine.runners.hf_decoder import HuggingFaceDecoder, text_model_of
@@ -141,7 +141,9 @@ def _checked(
 def _forked_backend(padded: PaddedRunner, adapters: Adapters, settings: EngineSettings) -> Backend:
     device = padded.output_device
     cache_bytes, copy_bytes = _state_bytes(settings)
-    runner = ForkedRunner(ResumableModel(padded.model), padded, Snapshots(cache_bytes), copy_bytes)
+    model, snapshots = ResumableModel(padded.model), Snapshots(cache_bytes)
+    splitter = ForkSplitter(snapshots, padded.budget, model.bytes_after, room=copy_bytes)
+    runner = ForkedRunner(model, padded, snapshots, splitter, copy_bytes)
     mark = _length_marker(padded.model, adapters)
 
     def prepare(sequences: Sequence[EngineInput]) -> Sequence[EngineInput]:

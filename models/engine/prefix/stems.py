@@ -6,13 +6,14 @@ prefixes that inputs will continue from, have to be chosen before any of a call 
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.prefix.index import BYTES_PER_TOKEN, common_tokens
+from rewardserve.models.engine.prefix.pieces import Piece
 
 _SHORTEST_RUN = 8  # tokens between one fork and the next
 _CHANCE_OF_REUSE = 0.5  # of a prompt, by a later call
@@ -49,16 +50,29 @@ class StemmedInput(EngineInput):
 
 
 def stems_of(sequence: EngineInput) -> list[Stem]:
-    return sequence.stems if isinstance(sequence, StemmedInput) else []
+    """Returns the stems that lie within an input, which may be a piece of a longer one."""
+    whole = _whole(sequence)
+    stems = whole.stems if isinstance(whole, StemmedInput) else []
+    private = isinstance(sequence, Piece) and sequence.split.private
+    return [] if private else [stem for stem in stems if stem.length <= len(sequence)]
+
+
+def drop_stems(sequence: EngineInput) -> None:
+    """Lets a finished input's stems go, as a large call would otherwise hold all its snapshots."""
+    if isinstance(whole := _whole(sequence), StemmedInput) and not is_cut(sequence):
+        whole.stems = []
+
+
+def is_cut(sequence: EngineInput) -> bool:
+    return isinstance(sequence, Piece) and not sequence.is_last
+
+
+def _whole(sequence: EngineInput) -> EngineInput:
+    return sequence.split.whole if isinstance(sequence, Piece) else sequence
 
 
 def can_fork(sequence: EngineInput) -> bool:
     return sequence.model_kwargs is None and sequence.token_type_ids is None
-
-
-def first_read(sequence: EngineInput) -> int:
-    """Returns the longest prefix that an input can skip, as a snapshot has no final states."""
-    return int(sequence.positions.min())
 
 
 def with_stems(sequences: Sequence[EngineInput], least_saving: int) -> list[StemmedInput]:
@@ -81,9 +95,9 @@ def with_stems(sequences: Sequence[EngineInput], least_saving: int) -> list[Stem
 
 def _candidates(group: Sequence[StemmedInput], common: int) -> list[tuple[int, float]]:
     """Lists the lengths at which a group could fork, each with the number of inputs that would gain."""
-    first, distinct = group[0], {sequence.key: first_read(sequence) for sequence in group}
+    first, distinct = group[0], {sequence.key: sequence.first_read for sequence in group}
     # A later call may bring the same prompt, or continue an input that has none.
-    prompt = first.reusable if first.reusable == len(first) else min(first.reusable, first_read(first))
+    prompt = first.reusable if first.reusable == len(first) else min(first.reusable, first.first_read)
     for_later = [(prompt, _CHANCE_OF_REUSE)] if prompt <= common else []
     if len(distinct) == 1:
         return for_later
@@ -109,15 +123,22 @@ class Snapshots:
     def get(self, key: bytes) -> Snapshot | None:
         return self._alive.get(key)
 
-    def longest(self, key: bytes, most_tokens: int) -> Snapshot | None:
-        """Returns the snapshot of the longest known prefix of `key` that has at most so many tokens."""
-        usable = key[: most_tokens * BYTES_PER_TOKEN]
+    def furthest(self, sequence: EngineInput) -> Snapshot | None:
+        """Returns the last snapshot before an input's first read, as a snapshot has no final states."""
+        usable = sequence.key[: sequence.first_read * BYTES_PER_TOKEN] if can_fork(sequence) else b""
         matches = [each for each in self._alive.values() if usable.startswith(each.key)]
         return max(matches, key=lambda each: each.length, default=None)
+
+    def known_tokens(self, sequence: EngineInput) -> int:
+        return snapshot.length if (snapshot := self.furthest(sequence)) else 0
 
     def add(self, snapshot: Snapshot) -> Snapshot:
         """Makes a snapshot known for as long as the caller holds it. Returns an equal one if there is one."""
         return self._alive.setdefault(snapshot.key, snapshot)
+
+    def refresh(self, snapshot: Snapshot) -> None:
+        if snapshot.key in self._recent:
+            self._recent.move_to_end(snapshot.key)
 
     def keep(self, snapshot: Snapshot) -> None:
         """Holds a snapshot as the most recently used, and lets the least recently used go."""
@@ -129,9 +150,9 @@ class Snapshots:
         while self._recent_bytes > self._capacity or len(self._recent) > _MOST_RECENT:
             self._recent_bytes -= self._recent.popitem(last=False)[1].nbytes
 
-    def clear(self) -> None:
-        for snapshot in self._alive.values():
+    def clear(self, spared: Collection[Snapshot | None]) -> None:
+        for snapshot in [each for each in self._alive.values() if each not in spared]:
             snapshot.state = None  # A stem may go on holding it.
-        self._alive.clear()
+            del self._alive[snapshot.key]
         self._recent.clear()
         self._recent_bytes = 0

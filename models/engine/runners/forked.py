@@ -1,6 +1,7 @@
 """The `forked` backend: runs a shared prompt once, and continues each response from a copy of its state."""
 
-from collections.abc import Hashable, Sequence
+import copy
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,16 @@ from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.kernels.portable import SHAPE_FREE_ATTENTION
 from rewardserve.models.engine.prefix.index import BYTES_PER_TOKEN
-from rewardserve.models.engine.prefix.stems import Snapshot, Snapshots, Stem, can_fork, first_read, stems_of
+from rewardserve.models.engine.prefix.pieces import Hold, Piece
+from rewardserve.models.engine.prefix.stems import (
+    Snapshot,
+    Snapshots,
+    Stem,
+    can_fork,
+    drop_stems,
+    is_cut,
+    stems_of,
+)
 from rewardserve.models.engine.runners.base import StartedBatch
 from rewardserve.models.engine.runners.heads import apply_heads
 from rewardserve.models.engine.runners.padded import PaddedRunner, identity_of
@@ -25,23 +35,57 @@ class _ForkBudget:
     def __init__(self, snapshots: Snapshots, budget: int) -> None:
         self._snapshots = snapshots
         self._remaining = budget
-        self._seen: set[Hashable] = set()
+        self._starts: dict[Hashable, int] = {}
         self._stems: set[bytes] = set()
 
     def admit(self, sequence: EngineInput) -> bool:
-        if identity_of(sequence) in self._seen:
-            return True
         stems = {sequence.key[: stem.length * BYTES_PER_TOKEN] for stem in stems_of(sequence)}
         planned = [len(key) // BYTES_PER_TOKEN for key in stems & self._stems]
-        snapshot = self._snapshots.longest(sequence.key, first_read(sequence)) if can_fork(sequence) else None
-        skipped = [length for length in planned if length <= first_read(sequence)]
-        cost = len(sequence) - max([*skipped, snapshot.length if snapshot else 0])
-        if self._seen and cost > self._remaining:
+        usable = [length for length in planned if length <= sequence.first_read]
+        start = max([self._snapshots.known_tokens(sequence), *usable])
+        end = self._starts.get(identity_of(sequence), len(sequence))  # A copy covers the rest.
+        if self._starts and end - start > self._remaining:
             return False
-        self._remaining -= cost
-        self._seen.add(identity_of(sequence))
+        self._remaining = max(self._remaining - max(end - start, 0), 0)
+        self._starts[identity_of(sequence)] = min(start, end)
         self._stems |= stems
         return True
+
+
+class ForkSplitter:
+    """Holds the snapshot at which a long input was last cut. Stems hold those that other inputs share."""
+
+    def __init__(
+        self, snapshots: Snapshots, budget: int, bytes_after: Callable[[int], int], room: int
+    ) -> None:
+        self.held: dict[Hold, Snapshot | None] = {}
+        self._snapshots = snapshots
+        self._budget = budget
+        self._bytes_after = bytes_after
+        self._room = room
+
+    def reach(self, sequence: EngineInput) -> int:
+        return self._snapshots.known_tokens(sequence) + self._budget if can_fork(sequence) else len(sequence)
+
+    def reserve(self, hold: Hold) -> bool:
+        if self.held and sum(self._bytes_after(each.tokens) for each in (hold, *self.held)) > self._room:
+            return False
+        self.held[hold] = None
+        return True
+
+    def release(self, hold: Hold) -> None:
+        self.held.pop(hold, None)
+
+    def would_lose(self, tokens: int) -> bool:
+        return False
+
+    def rest(self) -> None:
+        """Does nothing, as a snapshot is freed when it is released."""
+
+    def hand_over(self, sequence: EngineInput, reached: Snapshot | None) -> None:
+        """Moves a piece's hold on to the snapshot that it has reached."""
+        if isinstance(sequence, Piece) and sequence.hold and sequence.hold in self.held:
+            self.held[sequence.hold] = None if sequence.is_last else reached
 
 
 @dataclass
@@ -51,6 +95,8 @@ class _Reading:
     sequence: EngineInput
     """It is read wherever any of its copies is, in ascending order."""
     stems: Sequence[Stem]
+    is_cut: bool
+    """True if a later batch will continue from its end."""
     snapshot: Snapshot | None = None
     computed: int = 0
     states: list[Tensor] = field(default_factory=list)
@@ -78,6 +124,7 @@ class ForkedRunner:
     padded: PaddedRunner
     """Runs the inputs that continue from no snapshot."""
     snapshots: Snapshots
+    splitter: ForkSplitter
     copy_bytes: int
     """The most memory for one pass's copies of a state."""
 
@@ -85,7 +132,7 @@ class ForkedRunner:
         return _ForkBudget(self.snapshots, self.padded.budget)
 
     def recover(self) -> None:
-        self.snapshots.clear()
+        self.snapshots.clear(spared=self.splitter.held.values())
         self.padded.recover()
 
     @sdpa_kernel(SHAPE_FREE_ATTENTION)
@@ -95,33 +142,33 @@ class ForkedRunner:
         for index, sequence in enumerate(sequences):
             copies.setdefault(identity_of(sequence), []).append(index)
         readings = [_reading_of([sequences[index] for index in group]) for group in copies.values()]
-        cached_tokens = sum(self._resume(reading) for reading in readings)
-        following: dict[Snapshot | None, list[_Reading]] = {}
-        for reading in sorted(readings, key=lambda reading: first_read(reading.sequence)):
-            self._resume(reading)
-            self._run_stems(reading)
-            if reading.start < len(reading.sequence):
-                following.setdefault(reading.snapshot, []).append(reading)
-        for snapshot, tails in following.items():
-            self._run_tails(snapshot, tails)
+        cached_tokens = sum(self.snapshots.known_tokens(reading.sequence) for reading in readings)
+        self._run(readings)
 
         rows, computed, offset = [np.empty(0, np.int32)] * len(sequences), [0] * len(sequences), 0
         for reading, group in zip(readings, copies.values(), strict=True):
             computed[group[0]] = reading.computed
             for index in group:
                 rows[index] = offset + np.searchsorted(reading.sequence.positions, sequences[index].positions)
-                stems_of(sequences[index]).clear()  # A large call would otherwise hold all its snapshots.
+                self.splitter.hand_over(sequences[index], reading.snapshot)
+                drop_stems(sequences[index])
             offset += len(reading.sequence.positions)
         states = torch.cat([part for reading in readings for part in reading.states])
         return apply_heads(sequences, states, np.concatenate(rows).astype(np.int32), computed, cached_tokens)
 
-    def _resume(self, reading: _Reading) -> int:
-        """Moves to the furthest snapshot that there is, and returns its length."""
-        if can_fork(reading.sequence):
-            reading.snapshot = self.snapshots.longest(reading.sequence.key, first_read(reading.sequence))
-        if reading.snapshot:
-            self.snapshots.keep(reading.snapshot)
-        return reading.start
+    def _run(self, readings: Sequence[_Reading]) -> None:
+        following: dict[Snapshot | None, list[_Reading]] = {}
+        for reading in sorted(readings, key=lambda reading: reading.sequence.first_read):
+            reading.snapshot = self.snapshots.furthest(reading.sequence)
+            if reading.snapshot:
+                self.snapshots.refresh(reading.snapshot)
+            self._run_stems(reading)
+            if reading.start < len(reading.sequence) and reading.is_cut:
+                self._advance(reading, len(reading.sequence))
+            elif reading.start < len(reading.sequence):
+                following.setdefault(reading.snapshot, []).append(reading)
+        for snapshot, tails in following.items():
+            self._run_tails(snapshot, tails)
 
     def _run_stems(self, reading: _Reading) -> None:
         for stem in reading.stems:
@@ -163,13 +210,7 @@ class ForkedRunner:
 
 
 def _reading_of(copies: Sequence[EngineInput]) -> _Reading:
-    first = copies[0]
-    merged = EngineInput(
-        first.token_ids,
-        np.unique(np.concatenate([each.positions for each in copies])),
-        token_type_ids=first.token_type_ids,
-        adapter=first.adapter,
-        model_kwargs=first.model_kwargs,
-    )
+    merged = copy.copy(min(copies, key=lambda each: each.first_read))
+    merged.positions = np.unique(np.concatenate([each.positions for each in copies]))
     stems = dict.fromkeys(stem for each in copies for stem in stems_of(each))
-    return _Reading(merged, sorted(stems, key=lambda stem: stem.length))
+    return _Reading(merged, sorted(stems, key=lambda stem: stem.length), any(map(is_cut, copies)))

@@ -11,6 +11,7 @@ from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 _STATE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # by architecture and release
+_PROBE = 4  # tokens
 _RECURRENT_PARTS = ("conv_states", "recurrent_states")
 
 
@@ -21,7 +22,7 @@ class ResumableModel:
     def __init__(self, model: Any) -> None:
         self._model = model
         self.device: torch.device = model.device
-        ids = torch.arange(5, 9, device=self.device)[None]
+        ids = torch.arange(5, 5 + _PROBE, device=self.device)[None]
         output, parameters = model(input_ids=ids, use_cache=True), inspect.signature(model.forward).parameters
         names = [name for name in _STATE_NAMES if name in output.keys()]  # noqa: SIM118
         if not names:
@@ -35,6 +36,12 @@ class ResumableModel:
         self.forks_into_rows = hasattr(state, "reorder_cache")
         """False if only one input at a time can continue from a state."""
         self._require_resuming(ids, state)
+        self._bytes_per_token = (bytes_of(self.run(ids, state, _PROBE)[1]) - bytes_of(state)) // _PROBE
+        self._fixed_bytes = bytes_of(state)
+
+    def bytes_after(self, tokens: int) -> int:
+        """Estimates the size of the state after so many tokens."""
+        return self._fixed_bytes + tokens * self._bytes_per_token
 
     def run(self, ids: Tensor, state: Any, start: int) -> tuple[Tensor, Any]:
         """Continues the state of `start` tokens with each row. Returns final states, and the new state."""
@@ -72,7 +79,7 @@ class ResumableModel:
             tensors = [tensor for path, tensor in _tensors_in(poisoned) if part in path]
             for tensor in tensors:
                 tensor.fill_(torch.nan)
-            if tensors and self.run(ids, poisoned, ids.shape[1])[0].isfinite().all():
+            if tensors and self.run(ids, poisoned, _PROBE)[0].isfinite().all():
                 raise ValueError(f"the model ignores its {part} when it is given several tokens")
 
 

@@ -153,3 +153,34 @@ def test_an_image_does_not_shift_the_positions_of_later_text():
     seen = run_on(backbone, [EngineInput(ids, [5], model_kwargs=image)]).outputs[0]
     assert assert_matches_plain(backbone, model, group(100, 3)).computed_tokens == 130
     np.testing.assert_allclose(seen[0], model(torch.tensor([ids]), **image)[0][0, 5], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["qwen3.5", "window-in-mask", "rwkv"])
+@pytest.mark.parametrize("reads", [[409], range(150, 410), [300, 5, 300]], ids=["last", "many", "unordered"])
+def test_a_long_input_is_computed_once_in_batches_within_the_budget(name, reads):
+    model, reports = variant(name), []
+    backbone = backbone_of(model, max_batch_tokens=64, prefix_cache_mb=0)
+    backbone.observers.append(reports.append)
+    long = EngineInput(group(400, 1)[0].token_ids, reads, reusable=200)
+    assert max(reads) < assert_matches_plain(backbone, model, [long]).computed_tokens <= 410
+    assert max(report.computed_tokens for report in reports) == 64
+
+
+def test_a_short_call_and_its_failure_come_between_the_pieces_of_a_long_one(hybrid):
+    backbone = backbone_of(hybrid, max_batch_tokens=64, prefix_cache_mb=0)
+    long, reports, calls, done_after = group(600, 3), [], [], []
+
+    def failing_head(states, next_ids):
+        raise MemoryError
+
+    def interrupt(report):
+        reports.append(report)
+        if len(reports) == 2:
+            for short in (EngineInput([1, 2], [1], failing_head), EngineInput([3, 4], [1])):
+                calls.append(backbone._scheduler.submit([short]))
+            calls[1].add_done_callback(lambda _: done_after.append(len(reports)))
+
+    backbone.observers.append(interrupt)
+    assert assert_matches_plain(backbone, hybrid, long).computed_tokens == 630
+    assert calls[0].result().outputs[0].code == "out_of_memory"
+    assert done_after[0] <= 4
