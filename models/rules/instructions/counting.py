@@ -2,7 +2,7 @@
 
 import re
 
-_STOP = re.compile(r"""(?<![.?!])([.?!]++)(?=[\s"')\]}*:;(\[{@])["')\]}]*+\s*+(?=(\S\w*))""")
+_STOP = re.compile(r"""(?<![.?!])([.?!]+)(?=[\s"')\]}*:;(\[{@])["')\]}]*(?!["')\]}])\s*(?=(\S\w*))""")
 _LAST_WORD = re.compile(r"[\w.]*\Z")
 _ABBREVIATION = re.compile(
     r"mrs?|ms|dr|prof|st|jr|sr|vs?|inc|ltd|co|corp|gen|col|lt|sen|rep|ft|ave|jan|feb|aug|sept?|oct|nov|dec"
