@@ -247,7 +247,7 @@ class Classifier(HeadFamily):
     def _head_shapes(self) -> dict[str, torch.Size]:
         if not self._has_stock_class:
             width = self._saved_config.get_text_config().hidden_size
-            return {_DECODER_HEAD: torch.Size([self._saved_config.num_labels, width])}
+            return {_DECODER_HEAD: torch.Size([1, width])}
         backbone = {id(weight) for weight in self._skeleton.base_model.parameters()}
         weights = self._skeleton.named_parameters()
         return {name: weight.shape for name, weight in weights if id(weight) not in backbone}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
@@ -145,7 +146,8 @@ class ForkedRunner:
         cached_tokens = sum(self.snapshots.known_tokens(reading.sequence) for reading in readings)
         self._run(readings)
 
-        rows, computed, offset = [np.empty(0, np.int32)] * len(sequences), [0] * len(sequences), 0
+        rows: list[NDArray[np.integer]] = [np.empty(0, np.int32)] * len(sequences)
+        computed, offset = [0] * len(sequences), 0
         for reading, group in zip(readings, copies.values(), strict=True):
             computed[group[0]] = reading.computed
             for index in group:

@@ -65,7 +65,8 @@ class HuggingFaceDecoder:
                 _Site(self._attentions[shape], cache, placed[shape]) for shape, cache in self._layout.layers
             ],
         ).last_hidden_state[0]
-        return states[last.on[self._layout.devices[-1]].output_rows.to(states.device)]
+        output_rows: Tensor = last.on[self._layout.devices[-1]].output_rows
+        return states[output_rows.to(states.device)]
 
 
 class _CastingLinear(nn.Module):
