@@ -67,24 +67,22 @@ class _BaseRewardFunction(Generic[Client]):
         self, prompts: Sequence[Any], completions: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> list[dict[str, Any]]:
         batch = secrets.token_hex(4)  # Several processes call at each step.
-        trainer, pairs = _trainer(kwargs), list[dict[str, Any]]()
-        stops = [*self._eos_ids, *getattr(trainer, "eos_token_ids", ())]
-        turns = zip(*self._with_marks(prompts, completions, kwargs), strict=True)
-        rows = zip(turns, self._row_fields(len(prompts), kwargs), _tools(trainer, len(prompts)), strict=True)
-        for at, ((prompt, response), fields, tools) in enumerate(rows):
-            pair = {"prompt": prompt, "response": response, "id": f"{batch}-{at}"}
-            pair["group"] = group_of(prompts[at])
-            if tools:
-                pair["tools"] = tools
-            if stops:
-                pair["finished"] = len(ids := kwargs["completion_ids"][at]) > 0 and ids[-1] in stops
-            if self._sends_ids:
-                fields["token_ids"] = [
-                    *_prompt_ids(prompts[at], tools, trainer),
-                    *kwargs["completion_ids"][at],
-                ]
-            pairs.append(with_fields(pair, fields))
-        return pairs
+        trainer, count = _trainer(kwargs), len(prompts)
+        tools = _tools(trainer, count)
+        marked_prompts, responses = self._with_marks(prompts, completions, kwargs)
+        pairs = [
+            {"prompt": marked_prompts[at], "response": responses[at], "id": f"{batch}-{at}"}
+            | {"group": group_of(prompts[at])}
+            | ({"tools": tools[at]} if tools[at] else {})
+            for at in range(count)
+        ]
+        if stops := self._eos_ids + list(getattr(trainer, "eos_token_ids", ())):
+            for pair, ids in zip(pairs, kwargs["completion_ids"], strict=True):
+                pair["finished"] = len(ids) > 0 and ids[-1] in stops
+        rows = self._row_fields(count, kwargs)
+        for at, ids in enumerate(kwargs["completion_ids"] if self._sends_ids else ()):
+            rows[at]["token_ids"] = _prompt_ids(prompts[at], tools[at], trainer) + list(ids)
+        return list(map(with_fields, pairs, rows))
 
     def _with_marks(
         self, prompts: Sequence[Any], completions: Sequence[Any], kwargs: Mapping[str, Any]
