@@ -60,6 +60,8 @@ class ModelSettings(Record):
 
     By default the family decides, and most take the pad token of the checkpoint's config.
     """
+    novelty: Text | None = None
+    """A file from `rewardserve calibrate --novelty` or `fit`. Each score then has `details.novelty`."""
     defaults: Annotated[Options, Must("options and their values")] = field(default_factory=Options)
     """The options for requests that leave them out."""
     transforms: Annotated[tuple[Transform, ...], Must("a list of transforms")] = ()
@@ -72,17 +74,24 @@ class ModelSettings(Record):
     """The digest of the checkpoint's files, as `prepare` found them."""
     template_source: str | None = None
     """The text of the `chat_template` file, as `prepare` found it."""
+    novelty_digest: str | None = None
+    """The digest of the `novelty` file, as `prepare` found it."""
 
     def validate(self) -> None:
         keys = (*FORMAT_KEYS, "base_model")
         if self.path is None and (given := [key for key in keys if getattr(self, key) is not None]):
             raise LoadError(f"{given[0]} is for a model with a checkpoint, and this one has no path")
+        if self.novelty is None and any(each.reads_novelty for each in self.transforms):
+            raise LoadError(
+                "the transform novelty_penalty needs the setting novelty; of a model that is made of others, "
+                "give both to the member"
+            )
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> "ModelSettings":
         """Reads flat keys, and leaves any that it does not know for the kind. A null keeps its default."""
         given = {key: value for key, value in keys.items() if value is not None}
-        for key in ("path", "base_model", "chat_template"):
+        for key in ("path", "base_model", "chat_template", "novelty"):
             if isinstance(given.get(key), os.PathLike):
                 given[key] = os.fspath(given[key])
         if given.get("deterministic") in (0, 1, "true"):
@@ -101,11 +110,12 @@ class ModelSettings(Record):
             "kind_settings": {key: value for key, value in given.items() if key not in COMMON_KEYS},
             "digest": None,
             "template_source": None,
+            "novelty_digest": None,
         }
         return cls.pick({**given, **parsed})
 
 
-_NOT_KEYS = ("engine", "kind_settings", "digest", "template_source")
+_NOT_KEYS = ("engine", "kind_settings", "digest", "template_source", "novelty_digest")
 COMMON_KEYS = (*(name for name in ModelSettings.names() if name not in _NOT_KEYS), *EngineSettings.names())
 """The keys that every kind of model takes."""
 

@@ -5,12 +5,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.core.pairs import Pair
-from rewardserve.models.core.records import NonNegative, Positive, Record
+from rewardserve.models.core.records import Must, NonNegative, Positive, Record
 from rewardserve.models.core.validation import unknown_keys
+
+Details = Mapping[str, Any]
+_NO_DETAILS: Details = {}
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,14 @@ class Transform(Record, ABC):
     """One entry of a model's `transforms`. Its fields are its settings."""
 
     name: ClassVar[str]
+    reads_novelty: ClassVar[bool] = False
 
     def check(self, pair: Pair) -> None:
         """Raises ItemError for a pair that it cannot be applied to."""
         return
 
     @abstractmethod
-    def apply(self, score: float, pair: Pair) -> float: ...
+    def apply(self, score: float, pair: Pair, details: Details = _NO_DETAILS) -> float: ...
 
     def as_setting(self) -> dict[str, Any]:
         return {self.name: asdict(self)}
@@ -38,7 +42,7 @@ class Standardise(Transform):
     mean: float
     std: Positive
 
-    def apply(self, score: float, pair: Pair | None = None) -> float:
+    def apply(self, score: float, pair: Pair | None = None, details: Details = _NO_DETAILS) -> float:
         return (score - self.mean) / self.std
 
 
@@ -48,7 +52,7 @@ class Sigmoid(Transform):
 
     name = "sigmoid"
 
-    def apply(self, score: float, pair: Pair) -> float:
+    def apply(self, score: float, pair: Pair, details: Details = _NO_DETAILS) -> float:
         return sigmoid(score)
 
 
@@ -66,7 +70,7 @@ class Clip(Transform):
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise LoadError(f"min must be below max, not {self.min} against {self.max}")
 
-    def apply(self, score: float, pair: Pair) -> float:
+    def apply(self, score: float, pair: Pair, details: Details = _NO_DETAILS) -> float:
         floored = score if self.min is None else max(score, self.min)
         return float(floored if self.max is None else min(floored, self.max))
 
@@ -86,8 +90,21 @@ class LengthPenalty(Transform):
         if not pair.response:
             raise ItemError("invalid_pair", "a length penalty needs a prompt and a response, not text or ids")
 
-    def apply(self, score: float, pair: Pair) -> float:
+    def apply(self, score: float, pair: Pair, details: Details = _NO_DETAILS) -> float:
         return score - self.per_character * max(0, response_characters(pair) - self.after)
+
+
+@dataclass(frozen=True)
+class NoveltyPenalty(Transform):
+    """Takes off nothing up to a novelty of `after`, and then ever more, up to `weight` at a novelty of 1."""
+
+    name = "novelty_penalty"
+    reads_novelty = True
+    weight: Positive
+    after: Annotated[float, Must("a number of at least 0 and under 1", lambda value: 0 <= value < 1)] = 0.9
+
+    def apply(self, score: float, pair: Pair, details: Details = _NO_DETAILS) -> float:
+        return score - self.weight * max(0.0, float(details["novelty"]) - self.after) / (1 - self.after)
 
 
 _BY_NAME: dict[str, type[Transform]] = {each.name: each for each in Transform.__subclasses__()}

@@ -19,8 +19,9 @@ from rewardserve.models.core.records import Record
 from rewardserve.models.core.validation import unknown_keys
 from rewardserve.models.engine.inputs import EngineInput, Head
 from rewardserve.models.kinds.base.backbone_kind import BatchingKind, engine_input, input_details
-from rewardserve.models.kinds.base.kind import Reward, reduce_each
+from rewardserve.models.kinds.base.kind import Reward
 from rewardserve.models.kinds.base.pooler import Pooler
+from rewardserve.models.kinds.base.score_head import ScoreHeadKind
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded
@@ -50,7 +51,10 @@ class ObjectivesItem:
     weights: Weights | None
 
 
-class MultiObjective(BatchingKind[MultiObjectiveSettings, ObjectivesItem]):
+class MultiObjective(
+    BatchingKind[MultiObjectiveSettings, ObjectivesItem],
+    ScoreHeadKind[MultiObjectiveSettings, ObjectivesItem],
+):
     name = "multi-objective"
     Settings = MultiObjectiveSettings
     OwnOptions = MultiObjectiveOptions
@@ -63,9 +67,9 @@ class MultiObjective(BatchingKind[MultiObjectiveSettings, ObjectivesItem]):
         self._read_position = family.read_position
         self._gated = family if isinstance(family, GatedFamily) else None
         self._quantiles = self._gated.quantiles if self._gated else 1
-        self._head = self.load_head(partial(_with_gate, self._gated) if self._gated else family.load_head)
+        head = self.load_score_head(partial(_with_gate, self._gated) if self._gated else family.load_head)
         if not self._gated:
-            self.pooler = Pooler(family, settings, self.backbone, self._head)
+            self.pooler = Pooler(family, settings, self.backbone, head)
 
     @classmethod
     def check(cls, family: Family, config: MultiObjectiveSettings) -> None:
@@ -101,7 +105,8 @@ class MultiObjective(BatchingKind[MultiObjectiveSettings, ObjectivesItem]):
                 f"{self} has no weights of its own to combine {', '.join(self._names)}; "
                 f"give the option {' or '.join(self.takes_options)}",
             )
-        return reduce_each(self._reward, items, await self.run([item.input for item in items], call))
+        outputs = await self.run([item.input for item in items], call)
+        return self.reduce_outputs(self._reward, items, outputs)
 
     async def probe(self, call: Call) -> None:
         if not self._gated:

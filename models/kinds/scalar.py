@@ -18,8 +18,9 @@ from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.records import Record
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.kinds.base.backbone_kind import BatchingKind, engine_input, input_details
-from rewardserve.models.kinds.base.kind import Config, Reward, all_or_raise, reduce_each, sigmoid
+from rewardserve.models.kinds.base.kind import Config, Reward, all_or_raise, sigmoid
 from rewardserve.models.kinds.base.pooler import Pooler
+from rewardserve.models.kinds.base.score_head import ScoreHeadKind
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded
@@ -55,14 +56,13 @@ class PerTokenItem(ScalarItem):
     """The character span of each such token, unless the pair came as ids."""
 
 
-class HeadKind(BatchingKind[Config, ScalarItem]):
+class HeadKind(BatchingKind[Config, ScalarItem], ScoreHeadKind[Config, ScalarItem]):
     """Reads the checkpoint's head once for each pair."""
 
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
         family = cast(HeadFamily, self.family)
-        self._head = self.load_head(family.load_head)
-        self.pooler = Pooler(family, settings, self.backbone, self._head)
+        self.pooler = Pooler(family, settings, self.backbone, self.load_score_head(family.load_head))
         self._read_position = family.read_position
         self.reads_fields += (*family.reads_fields, "token_ids")
 
@@ -77,7 +77,8 @@ class HeadKind(BatchingKind[Config, ScalarItem]):
         return ScalarItem(encoded, self._input(encoded))
 
     async def score(self, items: Sequence[ScalarItem], call: Call) -> list[Reward | ItemError]:
-        return reduce_each(self._reduce, items, await self.run([item.input for item in items], call))
+        outputs = await self.run([item.input for item in items], call)
+        return self.reduce_outputs(self._reduce, items, outputs)
 
     def _input(self, encoded: Encoded, also: Sequence[int] = ()) -> EngineInput:
         """Asks for the head's outputs at the positions in `also`, and then where the score is read."""
