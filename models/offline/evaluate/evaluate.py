@@ -11,6 +11,7 @@ import numpy as np
 from rewardserve.models.core.errors import RewardError
 from rewardserve.models.offline.evaluate.calibration import Calibration, calibration_of
 from rewardserve.models.offline.evaluate.labelled import LabelledRow
+from rewardserve.models.offline.evaluate.novelty import NoveltyBin, accuracy_by_novelty
 from rewardserve.models.offline.evaluate.predictions import (
     Coverage,
     ModelPredictions,
@@ -51,6 +52,7 @@ class ModelMetrics(ScorerMetrics):
     calibration: Calibration | None
     step_threshold: float | None
     ties: int
+    by_novelty: list[NoveltyBin]
     notes: list[str]
 
 
@@ -179,6 +181,7 @@ class _SharedRows:
                 "Its raw scores all lie from 0 to 1. If they are probabilities, its calibration is not that "
                 "of /compare; evaluate it without transforms."
             )
+        novelties, accuracy = [each.novelty for each in predictions], statistics.figures["accuracy"]
         return ModelMetrics(
             **vars(self.metrics(model.name, predictions, statistics)),
             fingerprint=model.fingerprint,
@@ -187,6 +190,7 @@ class _SharedRows:
             calibration=calibration_of(log_odds, self.clusters),
             step_threshold=statistics.step_threshold,
             ties=ties,
+            by_novelty=accuracy_by_novelty(self._shape, self.rows, novelties, accuracy, self.clusters),
             notes=notes,
         )
 

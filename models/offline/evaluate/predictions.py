@@ -10,6 +10,7 @@ import numpy as np
 
 from rewardserve.models.config.transforms import response_characters, sigmoid
 from rewardserve.models.core.errors import RewardError
+from rewardserve.models.core.novelty import novelty_in
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.offline.candidates import (
     Outcome,
@@ -51,6 +52,11 @@ class Prediction:
     first_faulty_step: int | None = None
     """The first faulty step or CLEAN, from a model that has a threshold of its own."""
     by_prefix: bool = False
+
+    @property
+    def novelty(self) -> float | None:
+        """The novelty of the row's most unusual response, if the model gives any."""
+        return max((each for each in self.saved.get("novelty", ()) if each is not None), default=None)
 
 
 RowOutcome = Prediction | ScoringFailure
@@ -139,11 +145,18 @@ def _from_scores(row: LabelledRow, found: Sequence[Scored], is_absolute: bool) -
     return Prediction(
         scores,
         row.margins(scores),
-        {"scores": served.tolist()} | ({"raw": raw.tolist()} if (raw != served).any() else {}),
+        {"scores": served.tolist()}
+        | ({"raw": raw.tolist()} if (raw != served).any() else {})
+        | _novelties(found),
         log_odds=row.margins(raw) if is_absolute else None,
         is_absolute=is_absolute,
         truncated=was_truncated(found),
     )
+
+
+def _novelties(found: Sequence[Scored]) -> dict[str, Any]:
+    novelties = [novelty_in(each.details) for each in found]
+    return {"novelty": novelties} if any(each is not None for each in novelties) else {}
 
 
 def _predict_comparisons(target: BatchingTarget, rows: Sequence[LabelledRow]) -> list[RowOutcome]:
@@ -184,7 +197,7 @@ def _from_steps(row: LabelledRow, prefixes: Outcome, solution: Outcome) -> RowOu
     scores = scores_in([*prefixes, whole]) if by_prefix else np.array(whole.details["step_scores"])
     if len(scores) != (steps := len(row.pairs[0]["steps"])):
         return ScoringFailure("unaligned", f"the model scored {len(scores)} of the {steps} steps")
-    saved: dict[str, Any] = {"step_scores": scores.tolist()}
+    saved: dict[str, Any] = {"step_scores": scores.tolist(), **_novelties([whole])}
     verdict = None
     if "first_faulty_step" in whole.details:
         saved["first_faulty_step"] = faulty = whole.details["first_faulty_step"]

@@ -33,6 +33,7 @@ def as_document(found: Evaluation, shape: Shape, source: str) -> Document:
     body = {
         "Results": _results(found, shape),
         "By subset": _subsets(found, shape),
+        "By novelty": _by_novelty(found),
         "Paired tests": _comparisons(found),
         "Best of N": _best_of_n(found, shape),
         "Calibration": _calibration(found),
@@ -88,6 +89,24 @@ def _subsets(found: Evaluation, shape: Shape) -> list[Block]:
             chances = [each[figure] for each in found.chance_by_subset.values()]
             blocks.append(_plot(found, figure, labels, values, chances))
     return blocks
+
+
+def _by_novelty(found: Evaluation) -> list[Block]:
+    rows, plots = [], []
+    for model in (each for each in found.models if each.by_novelty):
+        bins = model.by_novelty
+        labels = [f"{each.low:g} to {each.high:g}" for each in bins]
+        for label, each in zip(labels, bins, strict=True):
+            rows.append([model.name, label, str(each.rows), _shown("accuracy", each.accuracy)])
+        series, chances = (
+            [PlotSeries(model.name, [each.accuracy for each in bins])],
+            [each.chance for each in bins],
+        )
+        plots.append(
+            Intervals(labels, series, "The bars are 95% intervals.", chances, "chance", in_percent=True)
+        )
+    meaning = "A row's novelty is that of its most unusual response."
+    return [Table(["Model", "Novelty", "Rows", "Accuracy"], rows), *plots, meaning] if rows else []
 
 
 def _comparisons(found: Evaluation) -> list[Block]:
