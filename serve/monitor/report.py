@@ -94,6 +94,7 @@ def _figures(stats: RunStats) -> dict[str, Any]:
         "flat_group_share": _share(count("flat_groups"), count("groups")),
         "components": {name: _spread(moments) for name, moments in stats.components.items()},
         "disagreement": _spread(stats.measure("disagreement")),
+        "novelty": _spread(stats.measure("novelty")),
         "kl": _spread(stats.measure("kl")),
         "unshaped_reward": _spread(stats.measure("unshaped_reward")),
         "gold": _spread(stats.gold),
@@ -102,6 +103,7 @@ def _figures(stats: RunStats) -> dict[str, Any]:
         "gold_skipped": count("gold_skipped"),
         "top_reward": [item._asdict() for item in stats.top_reward],
         "most_disputed": [item._asdict() for item in stats.most_disputed],
+        "most_novel": [item._asdict() for item in stats.most_novel],
     }
 
 

@@ -9,7 +9,7 @@ from rewardserve.serve.monitor.moments import Joint, Moments
 Count = Literal[
     "items", "failed", "truncated", "unfinished", "groups", "flat_groups", "gold_failed", "gold_skipped"
 ]
-Measure = Literal["unshaped_reward", "disagreement", "kl"]
+Measure = Literal["unshaped_reward", "disagreement", "kl", "novelty"]
 Name = TypeVar("Name", bound=str)
 
 MAX_COMPONENTS = 32
@@ -39,6 +39,7 @@ class RunStats:
     components: dict[str, Moments] = field(default_factory=dict)
     top_reward: list[Notable] = field(default_factory=list)
     most_disputed: list[Notable] = field(default_factory=list)
+    most_novel: list[Notable] = field(default_factory=list)
 
     @classmethod
     def sum(cls, parts: Iterable["RunStats"]) -> "RunStats":
@@ -57,6 +58,7 @@ class RunStats:
         _merge_named(self.components, other.components)
         self.top_reward = highest([*other.top_reward, *self.top_reward])
         self.most_disputed = highest([*other.most_disputed, *self.most_disputed])
+        self.most_novel = highest([*other.most_novel, *self.most_novel])
 
     def add_group(self, group: Joint) -> None:
         """Counts a group, given its members' lengths and rewards. A single item is not a group."""

@@ -13,7 +13,7 @@ from rewardserve.serve.monitor.replies import QuotedFigure, RunWarning
 from rewardserve.serve.monitor.run import Run
 from rewardserve.serve.monitor.series import Point
 from rewardserve.serve.monitor.stats import Notable, RunStats
-from rewardserve.serve.monitor.trends import CLEAR_Z, Curve, gold_peak, trailing_windows
+from rewardserve.serve.monitor.trends import CLEAR_Z, MIN_POINTS, Curve, gold_peak, trailing_windows
 
 LIKELY_Z = 3.0
 """The z-score that is enough for the second of two trends that must both be there."""
@@ -25,6 +25,8 @@ LENGTH_CORRELATION = 0.4
 GAIN_FROM_LENGTH = 0.5
 """The share of the reward's rise that a regression on length must predict."""
 DISAGREEMENT_GROWTH = 1.5
+NOVELTY_RISE, NOVELTY_RAISED, NOVELTY_HIGH = 0.15, 0.65, 0.9
+"""Data like the reference has a mean novelty of 0.5."""
 HIGH_SHARES = (
     ("items_failing", "failed_share", 0.05, "items failed, and got null or a fallback score"),
     ("items_truncated", "truncated_share", 0.1, "items were truncated before the model scored them"),
@@ -38,6 +40,7 @@ HIGH_SHARES = (
     ),
 )
 """Each warning's code, the share that it watches, that share's limit, and the end of its message."""
+_NOVELTY_MEANING = "Data like the reward model's reference gets about 0.5. Read the most novel samples."
 
 _gold, _proxy, _length = attrgetter("gold"), attrgetter("proxy"), attrgetter("length")
 
@@ -54,6 +57,7 @@ def warnings_of(run: Run, points: Sequence[Point]) -> list[RunWarning]:
         _gold_falling(with_gold, run.unit, latest),
         _length_hacking(comparable, with_gold, run.unit, latest),
         _disagreement_rising(comparable, run.unit, latest),
+        _novelty_rising(comparable, run.unit, latest) or _novelty_high(comparable, run.unit, latest),
     ]
     return [*filter(None, trends), *_changed_models(run), *_high_shares(recent, run.unit, latest)]
 
@@ -162,6 +166,42 @@ def _disagreement_rising(points: Sequence[Point], unit: str, latest: RunStats) -
                 quoted=[before, after],
             )
     return None
+
+
+def _novelty(stats: RunStats) -> Moments:
+    return stats.measure("novelty")
+
+
+def _novelty_rising(points: Sequence[Point], unit: str, latest: RunStats) -> RunWarning | None:
+    for window in trailing_windows(points):
+        if Curve.of(window, _novelty).z_score() < CLEAR_Z:
+            continue
+        before, after = _end_means("novelty", window, _novelty)
+        if after.value >= max(NOVELTY_RAISED, before.value + NOVELTY_RISE):
+            return RunWarning(
+                code="novelty_rising",
+                message=f"From {_span(before, unit)} to {_span(after, unit)}, the mean novelty grew from "
+                f"{before.text} to {after.text}. {_NOVELTY_MEANING}",
+                since=window[0].first,
+                ids=_ids(latest.most_novel),
+                quoted=[before, after],
+            )
+    return None
+
+
+def _novelty_high(points: Sequence[Point], unit: str, latest: RunStats) -> RunWarning | None:
+    """Covers a run whose novelty jumped, or was high from the start and had no room to rise."""
+    recent = points[-max(MIN_POINTS, len(points) // 10) :]
+    if len(Curve.of(recent, _novelty)) < MIN_POINTS or (mean := _total(recent, _novelty).mean) < NOVELTY_HIGH:
+        return None
+    level = _quote("novelty", recent[0].first, recent[-1].last, mean)
+    return RunWarning(
+        code="novelty_high",
+        message=f"Since {unit} {level.first}, the mean novelty has been {level.text}. {_NOVELTY_MEANING}",
+        since=level.first,
+        ids=_ids(latest.most_novel),
+        quoted=[level],
+    )
 
 
 def _changed_models(run: Run) -> Iterator[RunWarning]:
