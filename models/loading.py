@@ -15,6 +15,7 @@ from rewardserve.models.dependencies import in_build_order
 from rewardserve.models.kinds import kind_named, parse_settings
 from rewardserve.models.kinds.base.backbone_kind import family_of
 from rewardserve.models.kinds.base.kind import Kind
+from rewardserve.models.kinds.base.score_head import score_head_kind
 from rewardserve.models.kinds.base.scorer import Scorer
 from rewardserve.models.model import RewardModel
 from rewardserve.models.runtime.resources import Resources
@@ -42,7 +43,8 @@ def prepare(settings: ModelSettings) -> ModelSettings:
         if settings.kind is None:
             family = family_of(settings)
             settings = replace(settings, kind=family.kind, revision=family.checkpoint.revision)
-        return kind_named(str(settings.kind)).prepare(settings)
+        kind = kind_named(str(settings.kind))
+        return (score_head_kind(kind) if settings.novelty else kind).prepare(settings)
     except OSError as error:
         raise LoadError(f"{settings.name} cannot be read: {error}") from error
 

@@ -10,13 +10,14 @@ from rewardserve.models.checkpoints.families.base import Family, HeadFamily
 from rewardserve.models.checkpoints.families.language_model import LanguageModel
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.errors import ItemError, LoadError, ModelFault
-from rewardserve.models.engine.inputs import EngineInput
+from rewardserve.models.engine.inputs import EngineInput, HeadOutput
 from rewardserve.models.generation.base import Completion, GenerationSettings, Generator
 from rewardserve.models.generation.endpoint import EndpointGenerator, api_key
 from rewardserve.models.generation.local import LocalGenerator
 from rewardserve.models.kinds.base.backbone_kind import input_details
 from rewardserve.models.kinds.base.kind import Reward, all_or_raise
 from rewardserve.models.kinds.base.question_kind import Candidate, QuestionKind
+from rewardserve.models.kinds.base.score_head import ScoreHeadKind
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded
@@ -37,7 +38,7 @@ class CritiqueSettings(GenerationSettings, QuestionSettings):
     """Makes the critique carry on the question's own turn, instead of replying to it."""
 
 
-class Critique(QuestionKind[CritiqueSettings]):
+class Critique(QuestionKind[CritiqueSettings], ScoreHeadKind[CritiqueSettings, Candidate]):
     name = "critique"
     Settings = CritiqueSettings
     generates = True
@@ -45,7 +46,7 @@ class Critique(QuestionKind[CritiqueSettings]):
     def __init__(self, settings: ModelSettings, resources: Resources) -> None:
         super().__init__(settings, resources)
         scoring = cast(HeadFamily, self.family)
-        self._head = self.load_head(scoring.load_head)
+        self.load_score_head(scoring.load_head)
         self._read_position = scoring.read_position
         self._closing = self.encoder.prompt_format.closing()
         ends = [self._closing.between(*span) for span in self._closing.specials[:1]]
@@ -121,7 +122,10 @@ class Critique(QuestionKind[CritiqueSettings]):
                 rewards.append(its_inputs)
             else:
                 values = [next(outputs) for _ in its_inputs]
-                rewards.append(_reward(question, cast(list[Completion], samples), its_inputs, values))
+                reward = _reward(question, cast(list[Completion], samples), its_inputs, values)
+                if isinstance(reward, Reward):  # Like `critique`, the novelty is that of the first sample.
+                    reward = self.with_state_details(reward, cast(HeadOutput, values[0]))
+                rewards.append(reward)
         return rewards
 
     def _inputs(self, question: Encoded, samples: list[Completion] | ItemError) -> list[EngineInput]:

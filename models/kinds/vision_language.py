@@ -17,8 +17,9 @@ from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.records import Count, Record
 from rewardserve.models.engine.inputs import EngineInput
-from rewardserve.models.kinds.base.backbone_kind import BackboneKind, input_details
-from rewardserve.models.kinds.base.kind import Reward, reduce_each, run_valid
+from rewardserve.models.kinds.base.backbone_kind import input_details
+from rewardserve.models.kinds.base.kind import Reward, run_valid
+from rewardserve.models.kinds.base.score_head import ScoreHeadKind
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded
@@ -41,7 +42,7 @@ class VisionItem:
     image_tokens: int
 
 
-class VisionLanguage(BackboneKind[VisionSettings, VisionItem]):
+class VisionLanguage(ScoreHeadKind[VisionSettings, VisionItem]):
     name = "vision-language"
     Settings = VisionSettings
     reads_fields = ("images", "token_ids")
@@ -50,7 +51,7 @@ class VisionLanguage(BackboneKind[VisionSettings, VisionItem]):
         super().__init__(settings, resources)
         family = cast(VisionValueHead, self.family)
         self._vision = family.vision
-        self._head = self.load_head(family.load_head)
+        self.load_score_head(family.load_head)
         self._read_position = family.read_position
 
     @classmethod
@@ -99,7 +100,7 @@ class VisionLanguage(BackboneKind[VisionSettings, VisionItem]):
     async def _score_group(self, items: Sequence[VisionItem], call: Call) -> list[Reward | ItemError]:
         inputs = await call.tokenize(self._engine_input, items)
         outputs = await run_valid(lambda valid, _: call.run(self.backbone, valid), inputs, call)
-        return reduce_each(_reward, items, outputs)
+        return self.reduce_outputs(_reward, items, outputs)
 
     def _engine_input(self, item: VisionItem) -> EngineInput:
         ids = item.encoded.token_ids

@@ -3,7 +3,7 @@
 import json
 import os
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ _MODEL_FLAGS: list[tuple[str, str, Callable[[str], Any], str]] = [
     ("system_prompt", "--system-prompt", str, "a system turn for conversations that have none"),
     ("add_special_tokens", "--add-special-tokens", bool, "add the tokenizer's BOS and EOS where missing"),
     ("pad_token", "--pad-token", str, "read the score at the last token that is not this one, or none"),
+    ("novelty", "--novelty", str, "a file from calibrate or fit, which adds details.novelty to each score"),
     ("gpus", "--gpus-per-replica", int, "GPUs to spread the layers over (default: 1)"),
     ("max_batch_tokens", "--max-batch-tokens", int, "tokens in one batch (default: sized for the device)"),
     ("prefix_cache_mb", "--prefix-cache-mb", int, "memory for recent prompts; 0 turns the cache off"),
@@ -56,7 +57,7 @@ def add_flag(
         parser.add_argument(flag, type=kind, metavar="N" if kind is int else None, **details)
 
 
-def add_model_flags(parser: ArgumentParser) -> None:
+def add_model_flags(parser: ArgumentParser, without: Collection[str] = ()) -> None:
     parser.add_argument(
         "model", nargs="?", metavar="MODEL", help="a hub name, a folder or `demo` [REWARDSERVE_MODEL]"
     )
@@ -64,7 +65,8 @@ def add_model_flags(parser: ArgumentParser) -> None:
         "--config", metavar="FILE", help="a YAML file of models, in place of MODEL [REWARDSERVE_CONFIG]"
     )
     for key, flag, kind, meaning in _MODEL_FLAGS:
-        add_flag(parser, flag, kind, meaning, dest=key)
+        if key not in without:
+            add_flag(parser, flag, kind, meaning, dest=key)
 
 
 def catalog_from(arguments: Namespace) -> Catalog:
@@ -81,7 +83,7 @@ def catalog_from(arguments: Namespace) -> Catalog:
 
 
 def model_flags_given(arguments: Namespace) -> dict[str, Any]:
-    flags = {key: getattr(arguments, key) for key, *_ in _MODEL_FLAGS}
+    flags = {key: getattr(arguments, key, None) for key, *_ in _MODEL_FLAGS}
     return {key: value for key, value in flags.items() if value is not None}
 
 

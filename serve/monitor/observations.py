@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from rewardserve.models.config.transforms import response_characters
+from rewardserve.models.core.novelty import novelty_in
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.records import is_finite_number
 from rewardserve.models.core.results import Scores
@@ -89,6 +90,7 @@ class Item(NamedTuple):
         found: dict[Measure, Any] = {
             "kl": self.details.get("kl"),
             "disagreement": _disagreement(self.details),
+            "novelty": novelty_in(self.details),
         }
         if found["kl"] is not None:
             found["unshaped_reward"] = self.details.get("reward")
@@ -138,7 +140,7 @@ def _stats_of(items: Sequence[Item], step: int | None, sent: int) -> RunStats:
     counts: Counter[Count] = Counter({"items": sent, "failed": sent - len(items)})
     measures: defaultdict[Measure, list[float]] = defaultdict(list)
     components: defaultdict[str, list[float]] = defaultdict(list)
-    top, disputed = [], []
+    top, disputed, novel = [], [], []
     for item in items:
         counts["truncated"] += bool(item.details.get("truncated_tokens"))
         counts["unfinished"] += not item.pair.finished
@@ -150,6 +152,8 @@ def _stats_of(items: Sequence[Item], step: int | None, sent: int) -> RunStats:
             top.append(Notable(item.reward, label, step))
             if "disagreement" in measured:
                 disputed.append(Notable(measured["disagreement"], label, step))
+            if "novelty" in measured:
+                novel.append(Notable(measured["novelty"], label, step))
     return RunStats(
         counts=dict(counts),
         measures={name: Moments.of(values) for name, values in measures.items()},
@@ -159,6 +163,7 @@ def _stats_of(items: Sequence[Item], step: int | None, sent: int) -> RunStats:
         },
         top_reward=highest(top),
         most_disputed=highest(disputed),
+        most_novel=highest(novel),
     )
 
 

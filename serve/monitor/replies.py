@@ -39,6 +39,7 @@ class Figures(BaseModel):
     flat_group_share: float | None
     components: dict[str, Spread]
     disagreement: Spread | None
+    novelty: Spread | None
     kl: Spread | None
     unshaped_reward: Spread | None
     gold: Spread | None
@@ -47,6 +48,7 @@ class Figures(BaseModel):
     gold_skipped: int
     top_reward: list[NotableItem]
     most_disputed: list[NotableItem]
+    most_novel: list[NotableItem]
 
 
 class SeriesPoint(Figures):

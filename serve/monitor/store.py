@@ -18,7 +18,9 @@ from pydantic import ConfigDict, RootModel
 from rewardserve.serve.errors import StartError
 from rewardserve.serve.monitor.run import Run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_WITHOUT_NOVELTY = 1
+"""A run that has no novelty is still written as this version, so that an older release can take it over."""
 
 
 class _Stored(RootModel[Run]):
@@ -27,7 +29,8 @@ class _Stored(RootModel[Run]):
 
 def encode(run: Run) -> bytes:
     body = _Stored.model_construct(run).model_dump_json().encode()
-    head = {"format_version": FORMAT_VERSION, "sha256": hashlib.sha256(body).hexdigest()}
+    version = FORMAT_VERSION if "novelty" in run.total.measures else _WITHOUT_NOVELTY
+    head = {"format_version": version, "sha256": hashlib.sha256(body).hexdigest()}
     return b"%b\n%b\n" % (json.dumps(head).encode(), body)
 
 
@@ -39,8 +42,10 @@ def decode(content: bytes) -> Run:
         version, checksum = head["format_version"], head.get("sha256")
     except (ValueError, LookupError, TypeError, RecursionError):
         raise ValueError("it is damaged, or not a run") from None
-    if version != FORMAT_VERSION:
-        raise ValueError(f"its format is version {version!r:.20}, and this release reads {FORMAT_VERSION}")
+    if version not in (_WITHOUT_NOVELTY, FORMAT_VERSION):
+        raise ValueError(
+            f"its format is version {version!r:.20}, and this release reads up to {FORMAT_VERSION}"
+        )
     if checksum != hashlib.sha256(body).hexdigest():
         raise ValueError("it is damaged")
     return _Stored.model_validate_json(body).root

@@ -82,7 +82,7 @@ class Scorer:
     def _transform(self, preprocessed: Preprocessed, reward: Reward) -> Reward | ItemError:
         stages = [reward.score]
         for transform in self.transforms:
-            stages.append(transform.apply(stages[-1], preprocessed.pair))
+            stages.append(transform.apply(stages[-1], preprocessed.pair, reward.details))
         if math.isnan(reward.raw) or not all(map(math.isfinite, stages)):  # A clip would hide an infinity.
             return ModelFault("non_finite", "the model gave a score that is not a finite number")
         if not self.transforms:

@@ -58,7 +58,8 @@ def search_formats(
     progress: Callable[[str], None],
 ) -> Findings:
     """Scores the examples with the settings as given, and tries others on the same weights if they differ."""
-    settings = prepare(parse_settings({**keys, "transforms": None}))  # Training code knows nothing of them.
+    # Training code knows nothing of transforms, and a novelty file would refuse every other format.
+    settings = prepare(parse_settings({**keys, "transforms": None, "novelty": None}))
     if not issubclass(kind_named(str(settings.kind)), BackboneKind):
         raise RewardError(
             f"kind {settings.kind} has no format to check; choose one of its models with --name"

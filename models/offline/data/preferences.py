@@ -112,11 +112,11 @@ def _add_pairs(candidates: _CandidateSet, found: Preferences) -> None:
         found.pairs.setdefault(name, []).extend((places[better], places[worse]) for better, worse in each)
     found.responses += [candidates.responses[at] for at in used]
     found.subsets += [candidates.subsets[at] for at in used]
-    found.prompts += [_prompt_key(candidates.responses[0])] * len(used)
+    found.prompts += [prompt_key(candidates.responses[0])] * len(used)
     found.unused += len(candidates.responses) - len(used)
 
 
-def _prompt_key(example: Example) -> str:
+def prompt_key(example: Example) -> str:
     """Ignores case and spacing, so that near-identical prompts never fall on both sides of a split."""
     turns = Pair.parse(example.pair).prompt
     return " ".join(word for turn in turns for word in turn["content"].casefold().split())

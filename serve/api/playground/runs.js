@@ -35,6 +35,7 @@ const CHARTS = {
   ],
   KL: [["mean", "kl", mean("kl")]],
   "Ensemble disagreement": [["mean", "disagreement", mean("disagreement")]],
+  Novelty: [["mean", "novelty", mean("novelty")]],
 };
 const EVENTS = {
   gold_falling: "gold's peak",
@@ -122,6 +123,7 @@ function drawRun(report) {
     html("p", { class: "quiet" }, key.filter(Boolean).join(" ")),
     notable("Top reward", total.top_reward),
     notable("Most disputed", total.most_disputed),
+    notable("Most novel", total.most_novel),
   ];
 }
 

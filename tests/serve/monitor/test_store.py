@@ -68,7 +68,7 @@ def test_a_name_is_never_a_path(tmp_path, opened):
         (lambda content: content[:-40], "damaged"),
         (lambda content: b"", "damaged"),
         (lambda content: content.replace(b"1.5", b"2.5"), "damaged"),
-        (lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'), "version 2"),
+        (lambda content: content.replace(b'"format_version": 1', b'"format_version": 3'), "version 3"),
     ],
 )
 def test_an_unreadable_file_is_reported_and_kept(tmp_path, opened, spoil, reason):
