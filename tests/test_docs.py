@@ -37,6 +37,7 @@ FLAGS_OF_OTHER_PROGRAMS = {
     "--reward",
     "--reward-key",
     "--rollout-skip-special-tokens",
+    "--served-model-name",
     "--set",
 }
 
