@@ -139,7 +139,7 @@ class EngineInfo:
     dtype: str
     quantization: str
     path: str
-    """The backend: `fused` or `packed` (both prefix trees), or `padded`."""
+    """The backend: `fused` or `packed` (both prefix trees), `forked` or `padded`."""
     max_batch_tokens: int
     deterministic: bool
     kernels: Mapping[str, str] = field(default_factory=dict)

@@ -30,12 +30,14 @@ def test_each_family_matches_plain_transformers_past_its_window(name):
     model = variant(name)
     backbone = backbone_of(model, max_batch_tokens=200)
     assert backbone.info.path == VARIANTS[name][1], backbone.info.notes
-    earlier = []
+    earlier, reports = [], []
+    backbone.observers.append(reports.append)
     for seed in range(3):
         sequences = random_tree(seed, stems=earlier)
         earlier += [one.token_ids for one in sequences]
         assert max(map(len, sequences)) > 3 * WINDOW
         assert assert_matches_plain(backbone, model, sequences).computed_tokens < sum(map(len, sequences))
+    assert sum(report.cached_tokens for report in reports) > 3 * WINDOW
 
 
 @pytest.mark.parametrize("seed", range(4))
