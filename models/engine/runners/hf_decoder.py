@@ -66,7 +66,7 @@ class HuggingFaceDecoder:
             ],
         ).last_hidden_state[0]
         output_rows: Tensor = last.on[self._layout.devices[-1]].output_rows
-        return states[output_rows.to(states.device)]
+        return states.index_select(0, output_rows.to(states.device))
 
 
 class _CastingLinear(nn.Module):
