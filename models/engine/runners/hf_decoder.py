@@ -76,7 +76,8 @@ class _CastingLinear(nn.Module):
         self._dtype = dtype
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self._projection(inputs.flatten(0, -2).to(self._dtype)).unflatten(0, inputs.shape[:-1])
+        outputs = self._projection(inputs.flatten(0, -2).to(self._dtype))
+        return outputs.reshape(*inputs.shape[:-1], -1)
 
 
 def _attend_on_tree(
