@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,35 +18,25 @@ from torch.nn.functional import normalize
 from rewardserve.models.core.errors import LoadError
 
 VERSION = 1
+_TENSORS = ("landmarks", "held_out")
 
 
-@dataclass(frozen=True)
-class Ellipsoid:
-    """The mean and the main directions of some states, each scaled to length 1."""
-
-    mean: Tensor
-    directions: Tensor
-    """Orthonormal rows [rank, width]."""
-    discounts: Tensor
-    """The share of an offset along each direction that does not count, since the states vary that way."""
-
-    def to(self, device: torch.device) -> "Ellipsoid":
-        return Ellipsoid(**{name: tensor.to(device) for name, tensor in vars(self).items()})
-
-    def distances(self, states: Tensor) -> Tensor:
-        """Gives each row's Mahalanobis distance, times a constant, as [rows, 1]."""
-        offsets = normalize(states) - self.mean
-        usual = offsets @ self.directions.T * self.discounts
-        return torch.addmm(offsets, usual, self.directions, alpha=-1).square().sum(1, keepdim=True).sqrt()
+def nearest_distances(landmarks: Tensor, states: Tensor) -> Tensor:
+    """Scales each state to length 1, and gives its distance from the nearest landmark, as [rows, 1]."""
+    units = normalize(states)
+    nearest = landmarks[(units @ landmarks.T).argmax(1)]
+    # The products are all close to 1, so a distance that was taken from them would be mostly rounding.
+    return cast(Tensor, torch.linalg.vector_norm(units - nearest, dim=1, keepdim=True))
 
 
 @dataclass(frozen=True)
 class StateSummary:
     """Where the reference states lie, and how far from them those of held-out prompts lie."""
 
-    ellipsoid: Ellipsoid
+    landmarks: Tensor
+    """Reference states [count, width], each scaled to length 1."""
     held_out: Tensor
-    """The held-out distances, in rising order."""
+    """The held-out states' distances, in rising order."""
 
     def novelty(self, distance: float) -> float:
         """Gives the share of held-out distances below this one. It is interpolated, so it never jumps."""
@@ -54,12 +44,7 @@ class StateSummary:
 
     @cached_property
     def digest(self) -> str:
-        parts = (tensor.numpy().tobytes() for tensor in self.tensors().values())
-        return hashlib.sha256(b"".join(parts)).hexdigest()
-
-    def tensors(self) -> dict[str, Tensor]:
-        named = {**vars(self.ellipsoid), "held_out": self.held_out}
-        return {name: tensor.contiguous() for name, tensor in named.items()}
+        return hashlib.sha256(self.landmarks.numpy().tobytes() + self.held_out.numpy().tobytes()).hexdigest()
 
     @cached_property
     def _curve(self) -> tuple[Any, Any]:
@@ -96,11 +81,8 @@ class NoveltyFile:
                     raise LoadError(
                         f"{file} has novelty format {version:.20}, and this release reads {VERSION}"
                     )
-                tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
-            held_out = tensors.pop("held_out")
-            found = cls(
-                StateSummary(Ellipsoid(**tensors), held_out), Origin(**json.loads(metadata["origin"]))
-            )
+                summary = StateSummary(*(stored.get_tensor(name).clone() for name in _TENSORS))
+            found = cls(summary, Origin(**json.loads(metadata["origin"])))
             if found.summary.digest == metadata["sha256"]:
                 return found
         except OSError as error:
@@ -113,9 +95,10 @@ class NoveltyFile:
         """Replaces the file in one step, as a server may read it at any time."""
         origin = json.dumps(asdict(self.origin))
         metadata = {"novelty_version": str(VERSION), "origin": origin, "sha256": self.summary.digest}
+        tensors = {name: getattr(self.summary, name).contiguous() for name in _TENSORS}
         try:
             with tempfile.TemporaryDirectory(dir=file.parent, prefix=".novelty-") as scratch:
-                (unfinished := Path(scratch, "file")).write_bytes(save(self.summary.tensors(), metadata))
+                (unfinished := Path(scratch, "file")).write_bytes(save(tensors, metadata))
                 unfinished.replace(file)
         except OSError as error:
             raise LoadError(f"{file} cannot be written: {error.strerror or error}") from error

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.checkpoints.families.base import HeadFamily
-from rewardserve.models.checkpoints.novelty_file import NoveltyFile, Origin, StateSummary
+from rewardserve.models.checkpoints.novelty_file import NoveltyFile, Origin, StateSummary, nearest_distances
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.core.options import Options
@@ -59,7 +59,7 @@ class NoveltyReader:
     columns: int = 1
 
     def load(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        return self.summary.ellipsoid.to(device).distances
+        return partial(nearest_distances, self.summary.landmarks.to(device))
 
     def details(self, row: HeadOutput) -> dict[str, Any]:
         return {"novelty": self.summary.novelty(float(row[0]))}
