@@ -3,7 +3,7 @@
 import copy
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -22,6 +22,8 @@ from rewardserve.models.config.settings import FORMAT_KEYS, ModelSettings
 from rewardserve.models.core.errors import LoadError
 
 HEAD_FILE = "fit.safetensors"
+NOVELTY_FILE = "fit.novelty"
+"""It is not named *.safetensors, since some loaders take every such file for the model's weights."""
 _FITTABLE_FAMILIES = (
     "language-model",
     "classifier",
@@ -66,8 +68,11 @@ def open_base(settings: ModelSettings) -> Family:
     return base
 
 
-def save_fitted(base: Family, head: FittedHead, folder: Path) -> None:
-    """Writes the folder whole or not at all. The backbone keeps its dtype, and the head is in float32."""
+def save_fitted(base: Family, head: FittedHead, folder: Path, add_files: Callable[[Path], None]) -> None:
+    """Writes the folder whole or not at all. The backbone keeps its dtype, and the head is in float32.
+
+    `add_files` is given the finished model's folder, before that takes its place.
+    """
     model = _classifier(base, head.card["labels"])
     setattr(model.config, fitted.CONFIG_KEY, {"version": head.version, "heads": head.card["heads"]})
     setattr(model, model.base_model_prefix, base.load_model(dtype="auto"))
@@ -82,6 +87,7 @@ def save_fitted(base: Family, head: FittedHead, folder: Path) -> None:
                     shutil.copyfile(file, copied)
             _save_tokenizer_if_rebuilt_wrongly(base.checkpoint, unfinished)
             head.write(unfinished / HEAD_FILE)
+            add_files(unfinished)
             unfinished.replace(folder)
     except OSError as error:
         raise LoadError(f"{folder} cannot be written: {error.strerror or error}") from error

@@ -1,12 +1,15 @@
-"""Turns a model's scores on sample rows into the fixed constants of its transforms."""
+"""Turns a model's scores on sample rows into the fixed constants of its transforms, and a novelty file."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import torch
 
+from rewardserve.models.checkpoints.novelty_file import NoveltyFile
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.config.transforms import (
     Clip,
@@ -17,9 +20,15 @@ from rewardserve.models.config.transforms import (
 )
 from rewardserve.models.core.errors import RewardError, ScoringError
 from rewardserve.models.core.pairs import Pair
+from rewardserve.models.core.results import Scores
+from rewardserve.models.kinds import kind_named
+from rewardserve.models.kinds.base.score_head import score_head_kind
 from rewardserve.models.kinds.ensemble import Ensemble, EnsembleSettings
-from rewardserve.models.loading import build_last
+from rewardserve.models.loading import adopt, build_last, prepare
+from rewardserve.models.model import RewardModel
 from rewardserve.models.offline.data.examples import Example, failed_examples
+from rewardserve.models.offline.novelty import ReferenceSplit, StateRecorder
+from rewardserve.models.runtime.resources import Resources
 
 _DIGITS = 6
 _LEAST_SPREAD = 1e-6
@@ -42,25 +51,77 @@ def calibrate(
     *,
     length_penalty: bool = False,
     clip: float | None = None,
+    novelty: Path | None = None,
 ) -> FittedConstants:
-    """Calibrates the last of `models`, ignoring its old constants. `clip` is the share cut at each end."""
+    """Calibrates the last of `models`, ignoring its old constants.
+
+    `clip` is the share cut at each end, and `novelty` is a file to write.
+    """
     *members, target = models
     unscaled = {key: value for key, value in target.kind_settings.items() if key != "scales"}
     is_ensemble = target.kind == Ensemble.name
-    bare = replace(target, transforms=(), kind_settings=unscaled if is_ensemble else target.kind_settings)
-    with build_last([*members, bare]) as model:
-        try:
-            result = model.score([example.pair for example in examples], **options, on_error="fail")
-        except ScoringError as error:
-            raise failed_examples(examples, error.items) from None
+    own = unscaled if is_ensemble else target.kind_settings
+    bare = replace(target, transforms=(), novelty=None, kind_settings=own)
     settings: dict[str, Any] = {}
+    notes: list[str] = []
+    if novelty is None:
+        with build_last([*members, bare]) as model:
+            result = _score(model, examples, options)
+    else:
+        split = ReferenceSplit.of(examples)
+        result = _score_and_summarise(bare, examples, options, split, novelty)
+        settings["novelty"], notes = str(novelty), split.notes()
     scores = cast(list[float], result.scores)
     if is_ensemble:
         settings["scales"], scores = _scale_members(Ensemble.parse_config(bare), result.details)
-    transforms, notes = _fit_transforms(examples, scores, length_penalty, clip)
+    transforms, on_transforms = _fit_transforms(examples, scores, length_penalty, clip)
+    notes += on_transforms
+    if any(each.reads_novelty for each in target.transforms):
+        transforms = _with_novelty_penalties(transforms, target.transforms)
+        notes.append(
+            "The novelty penalty is kept as you set it, and the other constants are fitted without it."
+        )
     if cut := sum(bool(details.get("truncated_tokens")) for details in result.details):
         notes.append(f"{cut} of the pairs were truncated.")
     return FittedConstants({**settings, "transforms": [each.as_setting() for each in transforms]}, notes)
+
+
+def _score(model: RewardModel, examples: Sequence[Example], options: Mapping[str, Any]) -> Scores:
+    try:
+        return model.score([example.pair for example in examples], **options, on_error="fail")
+    except ScoringError as error:
+        raise failed_examples(examples, error.items) from None
+
+
+def _score_and_summarise(
+    settings: ModelSettings,
+    examples: Sequence[Example],
+    options: Mapping[str, Any],
+    split: ReferenceSplit,
+    file: Path,
+) -> Scores:
+    """Writes the novelty file, from the states of the same pass that gives the scores."""
+    settings = prepare(settings)
+    kind_class = score_head_kind(kind_named(str(settings.kind)))
+    origin, kind = kind_class.origin(settings), kind_class(settings, Resources())
+    config = kind.family.config.get_text_config()
+    kind.read_states(StateRecorder(getattr(config, "word_embed_proj_dim", config.hidden_size)))
+    with adopt(kind) as model:
+        result = _score(model, examples, options)
+    states = torch.stack([details.pop("state") for details in result.details])
+    NoveltyFile(split.summarise(states), origin).write(file)
+    return result
+
+
+def _with_novelty_penalties(fitted: Sequence[Transform], old: Sequence[Transform]) -> list[Transform]:
+    """Puts each old penalty after the sorts of transform that it followed, which decide its units."""
+    transforms = list(fitted)
+    for at, penalty in enumerate(old):
+        if penalty.reads_novelty:
+            followed = {type(each) for each in old[:at]}
+            places = (place for place, each in enumerate(transforms, 1) if type(each) in followed)
+            transforms.insert(max(places, default=0), penalty)
+    return transforms
 
 
 def _scale_members(config: EnsembleSettings, details: Sequence[Mapping[str, Any]]) -> tuple[Any, list[float]]:

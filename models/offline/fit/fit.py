@@ -1,6 +1,5 @@
 """Fits Bradley-Terry heads on a frozen backbone, and records how in the head's model card."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,10 +36,14 @@ class FitJob:
         if {name for name, pairs in self.test.pairs.items() if pairs} != self.data.pairs.keys():
             raise DataError(f"the test data must have pairs for the same objectives: {names}")
 
-    def run(self, states_of: Callable[[Sequence[Example]], Tensor]) -> FittedHead:
-        """Fits the heads. Their model card has `training`, and `evaluation` if there is test data."""
+    @property
+    def examples(self) -> list[Example]:
+        """The training responses, and then any test responses."""
+        return self.data.responses + (self.test.responses if self.test else [])
+
+    def run(self, states: Tensor) -> FittedHead:
+        """Fits the heads to the examples' states. Their card has `training`, and any test's `evaluation`."""
         count = len(self.data.responses)
-        states = states_of(self.data.responses + (self.test.responses if self.test else []))
         weights, training, evaluation = [], {}, {}
         for name in self.data.pairs:
             weight, training[name] = self._fit(name, states[:count])

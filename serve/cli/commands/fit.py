@@ -4,6 +4,7 @@ import json
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ _WHY_NO_URL = (
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_model_flags(parser)
+    add_model_flags(parser, without=["novelty"])
     add = parser.add_argument
     add("file", metavar="FILE", help=FILE_HELP)
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="a new folder for the fitted model")
@@ -78,11 +79,18 @@ def _check_output(folder: Path, cache: Path | None) -> None:
 
 def _fit(arguments: Namespace, data: Preferences, test: Preferences | None) -> dict[str, Any]:
     catalog = catalog_from(arguments)
-    from rewardserve.models.checkpoints.fitted_model import open_base, save_fitted  # They need torch.
+    from rewardserve.models.checkpoints.fitted_model import (  # They need torch.
+        NOVELTY_FILE,
+        open_base,
+        save_fitted,
+    )
     from rewardserve.models.offline.fit.features import Features
     from rewardserve.models.offline.fit.fit import FitJob
+    from rewardserve.models.offline.fit.novelty import save_novelty
+    from rewardserve.models.offline.novelty import ReferenceSplit
 
     job = FitJob(data, test, arguments.ensemble, arguments.seed)
+    split = ReferenceSplit.of(data.responses)
     settings = catalog.chosen(arguments.name)[-1]
     base = open_base(settings)
     try:
@@ -91,14 +99,16 @@ def _fit(arguments: Namespace, data: Preferences, test: Preferences | None) -> d
         raise RewardError(f"the cache {arguments.cache} cannot be used: {error.strerror}") from error
     options = settings.defaults.choose(**options_from(arguments))
     with ProgressBar(settings.name, "responses") as progress:
-        head = job.run(lambda examples: features.of(examples, options, progress))
+        states = features.of(job.examples, options, progress)
+    head = job.run(states)
     head.card.update(base=base.checkpoint.path, revision=base.checkpoint.revision)
     engine = {"dtype": features.engine.dtype, "quantization": features.engine.quantization}
     head.card["training"].update(engine, truncated=features.truncated, credit=arguments.credit)
     if test:
         head.card["evaluation"]["credit"] = arguments.test_credit
-    save_fitted(base, head, arguments.output.resolve())
-    return head.card
+    add_novelty = partial(save_novelty, split.summarise(states), features.engine)
+    save_fitted(base, head, arguments.output.resolve(), add_novelty)
+    return {**head.card, "novelty": str(arguments.output / NOVELTY_FILE)}
 
 
 def _show(card: Mapping[str, Any], folder: Path) -> None:
@@ -121,6 +131,7 @@ def _show(card: Mapping[str, Any], folder: Path) -> None:
     if training["truncated"]:
         print(f"{training['truncated']:,} inputs were truncated.")
     print(f"Serve it with: rewardserve serve {folder}")
+    print(f"To see when it is guessing, add: --novelty {card['novelty']}")
 
 
 def _names(text: str) -> list[str]:

@@ -1,0 +1,71 @@
+"""Reference rows for tiny models, and novelty as plain transformers and NumPy compute it."""
+
+import json
+import random
+
+import numpy as np
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from rewardserve.models.catalog import Catalog
+from rewardserve.models.offline.calibrate import calibrate
+from rewardserve.models.offline.data.examples import examples_of
+from rewardserve.models.offline.novelty import ReferenceSplit
+
+WORDS = ("the", "sky", "is", "blue", "yes", "no", "it", "not", "why", "what")
+
+
+def rows(numbers):
+    def sentence(*seed):
+        return " ".join(random.Random(str(seed)).choices(WORDS, k=5))
+
+    return [{"prompt": f"is {n} ok", "chosen": sentence(n, 0), "rejected": sentence(n, 1)} for n in numbers]
+
+
+def examples(given):
+    return [each for row in given for each in examples_of(row, "row")]
+
+
+def pairs(given):
+    return [each.pair for each in examples(given)]
+
+
+def write_rows(file, given):
+    file.write_text("\n".join(map(json.dumps, given)))
+    return file
+
+
+def calibrated(entry, file, given):
+    """Writes the novelty file, and returns the entry with it."""
+    calibrate(Catalog([entry]).settings(), examples(given), {}, novelty=file)
+    return {**entry, "novelty": file}
+
+
+def novelties(result):
+    return [each["novelty"] for each in result.details]
+
+
+def nearest(reference, states):
+    reference, states = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in (reference, states))
+    return np.linalg.norm(states[:, None] - reference, axis=2).min(1)
+
+
+def plain_novelties(folder, given, scored):
+    """Counts the held-out pairs that are less unusual. Interpolation may differ by one step."""
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder).eval()
+
+    @torch.no_grad()
+    def state(pair):
+        messages = [
+            {"role": "user", "content": pair["prompt"]},
+            {"role": "assistant", "content": pair["response"]},
+        ]
+        text = tokenizer.apply_chat_template(messages, tokenize=False)
+        return model(**tokenizer(text, add_special_tokens=False, return_tensors="pt")).last_hidden_state[
+            0, -1
+        ]
+
+    split = ReferenceSplit.of(examples(given))
+    known, new = (np.array([state(pair).tolist() for pair in each]) for each in (pairs(given), scored))
+    held_out, found = (nearest(known[split.summarised], each) for each in (known[split.held_out], new))
+    return (held_out < found[:, None]).mean(1), 0.51 / len(held_out)
