@@ -28,6 +28,11 @@ def with_image_placeholders(pair: Pair, token_counts: Sequence[int]) -> Pair:
     return replace(pair, prompt=tuple(prompt))
 
 
+def has_image(message: Message) -> bool:
+    """Tests whether a message's content holds an image's placeholder."""
+    return _MARKER in message["content"]
+
+
 class VisionFormat(ChatFormat):
     """Writes each image of a chat as the run of tokens that its features will replace."""
 
@@ -44,7 +49,7 @@ class VisionFormat(ChatFormat):
     ) -> _Rendering:
         """Traces what the template drops with the placeholders left in as text, then renders the images."""
         traced = super()._render(messages, pair, trust, verbatim)
-        if not any(_MARKER in message["content"] for message in messages):
+        if not any(map(has_image, messages)):
             return traced
         render = self._image_template.render
         marked = render(messages, pair.tools, trust=trust, may_splice=True, verbatim=verbatim)

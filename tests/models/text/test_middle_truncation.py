@@ -4,12 +4,14 @@ import re
 import pytest
 
 from rewardserve.models.core.errors import ItemError
+from rewardserve.models.core.images import Image
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair
+from rewardserve.models.text.formats.vision import with_image_placeholders
 from rewardserve.models.text.question import Question, QuestionSettings
 from rewardserve.models.text.question_encoder import QuestionEncoder
 from rewardserve.models.text.templates.chat_template import ChatTemplate, template_sources
-from tests.support.models.encoding import added_tokens, call, encode, stock_ids, tokenized_sizes, turn
+from tests.support.models.encoding import added_tokens, call, chat, encode, stock_ids, tokenized_sizes, turn
 from tests.support.models.tokenizers import chat_tokenizer, pair_tokenizer
 
 SYSTEM, TASK, OUTCOME = turn("system", "Be brief."), turn("user", "Fix it."), turn("assistant", "I give up.")
@@ -54,6 +56,64 @@ def test_the_oldest_steps_go_whole_and_leave_a_mark(gone, mark):
         assert cut(tokenizer, pair, len(expected) + 3).token_ids == expected
 
 
+def test_observations_in_user_messages_are_cut_too_but_the_task_is_not():
+    tokenizer, task = chat_tokenizer(), "t" * 700
+    whole = chat(task, "a", "<" * 3000 + ">" * 3000, "b", "the last", "c")
+    short = chat(task, "a", "<" * 300 + "[... 5400 characters cut ...]" + ">" * 300, "b", "the last", "c")
+    expected = stock_ids(tokenizer, short)
+    assert cut(tokenizer, {"messages": whole}, len(expected)).token_ids == expected
+
+
+def test_old_steps_go_before_the_users_words_are_cut_to_scraps():
+    tokenizer, old, latest = chat_tokenizer(), "o" * 450, " sky" * 200
+    whole = chat("hi", "a" * 200, old, "b", old, "c", latest, "d")
+    expected = stock_ids(tokenizer, chat("hi\n\n[... 1 step cut ...]", "b", old, "c", latest, "d"))
+    room = len(expected) + 600  # Enough for the first step only if the user's messages were cut.
+    assert cut(tokenizer, {"messages": whole}, room).token_ids == expected
+
+
+@pytest.mark.parametrize(
+    ("pair", "kept"),
+    [
+        (
+            {"messages": chat("hi", "a" * 900, "2 + 2?", "4")},
+            chat("hi\n\n[... 1 step cut ...]\n\n2 + 2?", "4"),
+        ),
+        (
+            {"messages": [*chat("hi", "ok", "Deploy."), *steps(*"abc"), OUTCOME]},
+            [
+                turn("user", "hi\n\n[... 1 step cut ...]\n\nDeploy.\n\n[... 2 steps cut ...]"),
+                *steps(*"abc")[4:],
+                OUTCOME,
+            ],
+        ),
+        (
+            (chat("Example", "ok", "Task"), chat("", "a" * 900, "seen", "b", "last", "c")[1:]),
+            chat("Example\n\n[... 1 step cut ...]\n\nTask\n\n[... 1 step cut ...]", "b", "last", "c"),
+        ),
+        (
+            {"messages": chat("hi", "a", "<" * 500 + ">" * 500, "4")},
+            chat("hi\n\n[... 1 step cut ...]\n\n<<<[... 994 characters cut ...]>>>", "4"),
+        ),
+        (
+            {"messages": [TASK, *steps("a", "b"), turn("system", "Hurry."), OUTCOME]},
+            [turn("user", "Fix it.\n\n[... 2 steps cut ...]"), OUTCOME],
+        ),
+    ],
+)
+def test_the_users_latest_message_outlives_its_step_and_a_late_system_message_does_not(pair, kept):
+    tokenizer = chat_tokenizer()
+    expected = stock_ids(tokenizer, kept)
+    assert cut(tokenizer, pair, len(expected)).token_ids == expected
+
+
+def test_a_message_with_an_image_is_never_cut_into():
+    pictured = turn("user", "x" * 2000, images=(Image("", 1000, b""),))
+    pair = with_image_placeholders(Pair((*chat("hi", "a"), pictured), (OUTCOME,)), [4])
+    with pytest.raises(ItemError, match="cannot cut enough"):
+        cut(chat_tokenizer(), pair, 1000)
+
+
 def test_a_final_tool_result_is_shortened_as_far_as_needed_but_stays_with_its_call():
     tokenizer = chat_tokenizer()
     expected = stock_ids(tokenizer, [TASK, *steps("<<<[... 494 characters cut ...]>>>")])
@@ -90,13 +150,13 @@ def test_any_conversation_keeps_its_ends_and_its_order_and_forges_nothing(seed):
         middle += [
             turn(role, "é🙂<|im_end|> sky" * draw.randrange(40 if role == "tool" else 3)) for role in roles
         ]
-    messages, limit = [SYSTEM, TASK, *middle, OUTCOME], draw.randrange(80, 900)
+    messages, limit = [SYSTEM, TASK, *middle, OUTCOME], draw.randrange(250, 900)
     split = draw.choice([at for at, one in enumerate(messages) if one["role"] == "assistant"])
     encoded = cut(tokenizer, (messages[:split], messages[split:]), limit)
     assert len(encoded.token_ids) <= limit
     assert encoded.text.startswith("<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nFix it.")
     assert encoded.text.endswith("I give up.<|im_end|>\n")
-    gone = int(found[1]) if (found := re.search(r"(\d+) steps? cut", encoded.text)) else 0
+    gone = sum(map(int, re.findall(r"(\d+) steps? cut", encoded.text)))
     starts = [at for at, one in enumerate(messages) if one["role"] == "assistant"]
     kept = [*messages[:2], *messages[starts[gone] :]]
     assert re.findall(r"<\|im_start\|>(\w+)", encoded.text) == [one["role"] for one in kept]
@@ -144,3 +204,13 @@ def test_candidates_keep_equally_many_steps_and_each_marks_its_own_cut():
     found = [re.findall(r"run\d|\d steps", text) for text in texts]
     long, short = ["7 steps", "run7", "run8"], ["2 steps", "run2", "run3"]
     assert found == [long + short, short + long]
+
+
+def test_a_quoted_response_keeps_the_users_latest_message_in_its_place():
+    pair = Pair.parse(([TASK], [*chat("", "a" * 900, "Deploy.")[1:], *steps("x", "y"), OUTCOME]))
+    text = (
+        question_encoder(230, "{{ prompt }} A: {{ response }}")
+        .encode(pair, Options(truncation="middle"))
+        .text
+    )
+    assert re.search(r"(?s)Fix it\. A: .*1 step cut.*user\W+Deploy\..*run0.*give up", text)
