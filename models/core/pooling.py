@@ -5,7 +5,7 @@ Pooling applies no recipe, activation or transform, so that it can stand in for 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,13 @@ class Chat:
     variables: Mapping[str, Any] = field(default_factory=dict)
 
 
+class QueryAndDocument(NamedTuple):
+    """Two texts to be joined as vLLM would, which depends on the model. A plain tuple is a text pair."""
+
+    query: str
+    document: str
+
+
 @dataclass(frozen=True)
 class Cut:
     """How to shorten a sequence."""
@@ -32,7 +39,7 @@ class Cut:
     """True to cut only the texts, the longer of a pair first. False to slice the finished ids."""
 
 
-PoolingContent = str | tuple[str, str] | list[int] | Chat
+PoolingContent = str | tuple[str, str] | QueryAndDocument | list[int] | Chat
 Positions = Literal["last", "each", "usual"]
 """Where a head is read: at the last token, at each one, or as is usual for the checkpoint's class."""
 

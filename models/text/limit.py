@@ -23,23 +23,28 @@ class Limit:
     def of(cls, tokens: int, characters: int | None = None) -> "Limit":
         return cls(tokens, characters or max(DEFAULT_CHARACTERS, _CHARACTERS_PER_TOKEN * tokens))
 
+    @property
+    def first_window(self) -> int:
+        """The characters of a vast text that are tokenized at first."""
+        return min(max(16 * self.tokens, _ALWAYS_COUNTED_CHARACTERS), self.characters)
+
     def count(self, marked: MarkedText, safe_tokenizer: SafeTokenizer) -> int:
         """Counts a text's tokens, which is exact unless they are far over the limit."""
         return self.estimate_if_vast(marked, safe_tokenizer) or len(safe_tokenizer.encode(marked))
 
     def estimate_if_vast(self, marked: MarkedText, safe_tokenizer: SafeTokenizer) -> int | None:
         """Estimates a text's tokens if its beginning alone is far over the limit. Otherwise returns None."""
-        size = min(max(16 * self.tokens, _ALWAYS_COUNTED_CHARACTERS), self.characters)
+        size = self.first_window
         while size < len(marked.text):
             if (tokens := len(safe_tokenizer.encode(marked.between(0, size)))) > 2 * self.tokens:
                 return tokens * len(marked.text) // size
-            size = self.widened(size, marked)
+            size = self.widened(size, marked.text)
         return None
 
-    def widened(self, size: int, marked: MarkedText) -> int:
+    def widened(self, size: int, text: str) -> int:
         """Doubles a window on a text that held too few tokens. Raises ItemError past the character limit."""
         if size >= self.characters:
-            check_characters("the input", len(marked.text), self.characters)
+            check_characters("the input", len(text), self.characters)
         return min(2 * size, self.characters)
 
 

@@ -125,7 +125,7 @@ class Truncator:
             # The margin keeps the cut away from where the window splits a word or a special token.
             if len(spans) > tokens + 64 or size >= length:
                 return [(first + start, first + end) for start, end in spans[:: -1 if from_end else 1]]
-            size = self.limit.widened(size, marked)
+            size = self.limit.widened(size, marked.text)
 
     def _count(self, marked: MarkedText) -> int:
         return self.limit.count(marked, self.safe_tokenizer)

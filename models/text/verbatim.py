@@ -1,20 +1,22 @@
 """Tokenizes a pooling input as the checkpoint's tokenizer would by itself, with no recipe and no guard."""
 
-import inspect
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from tokenizers import Tokenizer
 
 from rewardserve.models.core.errors import ItemError
-from rewardserve.models.core.pairs import Pair, parse_messages
-from rewardserve.models.core.pooling import Chat, Cut, PoolingContent, PoolingInput
-from rewardserve.models.text.limit import Limit, check_characters
+from rewardserve.models.core.pairs import Pair
+from rewardserve.models.core.pooling import Chat, Cut, PoolingContent, PoolingInput, QueryAndDocument
+from rewardserve.models.text.limit import Limit
+from rewardserve.models.text.verbatim_chat import VerbatimChat
 
-_TEMPLATE_ARGUMENTS = ("add_generation_prompt", "continue_final_message", "tools", "documents")
+T = TypeVar("T")
+Joining = Literal["pair", "nothing", "template"]
+"""What joins a query and a document: the tokenizer's frame for two texts, nothing, or the chat template."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,21 @@ class _Slot:
     type_id: int
 
 
+class _Tokens(NamedTuple):
+    """A text's ids and their number. A vast text has only the ids of one end, and an estimate."""
+
+    ids: Sequence[int]
+    length: int
+
+
 class VerbatimEncoder:
     """Turns pooling inputs into ids. It is thread-safe."""
 
-    def __init__(self, tokenizer: Any, post_processor: Any, limit: Limit, *, joins_pairs: bool) -> None:
-        """`post_processor` adds the special tokens. With `joins_pairs`, two texts are read as one."""
-        self._tokenizer, self._limit, self._joins_pairs = tokenizer, limit, joins_pairs
+    def __init__(
+        self, tokenizer: Any, post_processor: Any, limit: Limit, chat: VerbatimChat, joining: Joining
+    ) -> None:
+        """`post_processor` adds the special tokens."""
+        self._limit, self._chat, self._joining = limit, chat, joining
         self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_padding()
         self._backend.no_truncation()
@@ -49,23 +60,26 @@ class VerbatimEncoder:
         self._frames = {1: self._frame("a"), 2: self._frame("a", "b")}
 
     def encode(self, given: PoolingInput) -> VerbatimIds:
-        texts = self._tokenize(given.content)
+        side = given.cut.side if given.cut else "right"
+        texts = self._tokenize(given.content, side)
         framed = given.add_special_tokens and not isinstance(given.content, list)
         frame = [slot for slot in self._frames[len(texts)] if framed or slot.token_id is None]
         special_tokens = len(frame) - len(texts)
-        length = special_tokens + sum(map(len, texts))
+        length = special_tokens + sum(text.length for text in texts)
         cut = given.cut or Cut(length)
-        most = self._limit.tokens if cut.tokens is None else cut.tokens
-        if cut.keeps_special_tokens and most > special_tokens:
-            texts = _shortened(texts, most - special_tokens, cut.side)
-        ids, types = (_kept(each, most, cut.side) for each in _filled(frame, texts))
-        if not ids:
+        if (kept := min(length, self._limit.tokens if cut.tokens is None else cut.tokens)) == 0:
             raise ItemError("invalid_pair", "the input has no tokens")
-        if len(ids) > self._limit.tokens:
+        if kept > self._limit.tokens:
+            about = "about " if any(len(text.ids) < text.length for text in texts) else ""
             raise ItemError(
-                "too_long", f"the input has {len(ids)} tokens, over the limit of {self._limit.tokens}"
+                "too_long", f"the input has {about}{kept} tokens, over the limit of {self._limit.tokens}"
             )
-        return VerbatimIds(array("i", ids), types, length - len(ids))
+        spares_frame = cut.keeps_special_tokens and kept > special_tokens
+        parts = (
+            _shortened(texts, kept - special_tokens, side) if spares_frame else [text.ids for text in texts]
+        )
+        ids, types = (_kept(each, kept, side) for each in _filled(frame, parts))
+        return VerbatimIds(array("i", ids), types, length - kept)
 
     def _frame(self, *samples: str) -> list[_Slot]:
         """Learns where the special tokens go. The library's own truncation is quadratic for a long pair."""
@@ -78,57 +92,48 @@ class VerbatimEncoder:
         ]
         return [slot for slot, _ in groupby(slots)]
 
-    def _tokenize(self, content: PoolingContent) -> list[Sequence[int]]:
+    def _tokenize(self, content: PoolingContent, side: str) -> list[_Tokens]:
         if isinstance(content, list):
-            return [Pair.parse({"token_ids": content}).token_ids or ()]
+            return [_Tokens(Pair.parse({"token_ids": content}).token_ids or (), len(content))]
+        return [self._tokens_of(text, side) for text in self._texts(content)]
+
+    def _texts(self, content: str | tuple[str, str] | Chat) -> Sequence[str]:
         if isinstance(content, Chat):
-            content = self._write(content)
-        texts = (
-            [content] if isinstance(content, str) else ["".join(content)] if self._joins_pairs else content
-        )
-        check_characters("the input", sum(map(len, texts)), self._limit.characters)
-        checked = [Pair.parse({"text": text}).text for text in texts]
-        return [each.ids for each in self._backend.encode_batch_fast(checked, add_special_tokens=False)]
+            if (count := len(content.messages)) > self._limit.tokens:
+                raise ItemError("too_long", f"{count} messages cannot fit in {self._limit.tokens} tokens")
+            return [self._chat.write(content)]
+        if isinstance(content, QueryAndDocument):
+            if self._joining == "template":
+                return [self._chat.write_pair(content)]
+            if self._joining == "nothing" or not content.document:  # transformers takes "" for no text.
+                return ["".join(content)]
+        return [content] if isinstance(content, str) else content
 
-    def _write(self, chat: Chat) -> str:
-        if not self._tokenizer.chat_template:
-            raise ItemError(
-                "no_chat_template", "this model has no chat template; send text instead of messages"
-            )
-        if len(chat.messages) > self._limit.tokens:
-            raise ItemError(
-                "too_long", f"{len(chat.messages)} messages cannot fit in {self._limit.tokens} tokens"
-            )
-        arguments = inspect.signature(self._tokenizer.apply_chat_template).parameters
-        for name in chat.variables:
-            if name in arguments and name not in _TEMPLATE_ARGUMENTS:
-                raise ItemError("unsupported", f"{name} cannot be given to the chat template")
-        messages = parse_messages(chat.messages, "messages")
-        for index, (message, given) in enumerate(zip(messages, chat.messages, strict=True)):
-            if "images" in message or _has_several_parts(given):  # Servers join parts in different ways.
-                raise ItemError("unsupported", f"messages[{index}].content must be one text")
-        try:
-            return str(self._tokenizer.apply_chat_template(list(messages), tokenize=False, **chat.variables))
-        except Exception as error:  # A template is a program, and can raise anything.
-            raise ItemError("template_error", f"the chat template failed: {error!s:.200}") from None
+    def _tokens_of(self, text: str, side: str) -> _Tokens:
+        """Tokenizes a text, or just the end that a cut would keep if that is far over the limit."""
+        Pair.parse({"text": text})  # Refuses invalid Unicode.
+        size = self._limit.first_window
+        while True:
+            (encoding,) = self._backend.encode_batch_fast([_kept(text, size, side)], add_special_tokens=False)
+            if size >= len(text):
+                return _Tokens(encoding.ids, len(encoding))
+            if len(encoding) > 2 * self._limit.tokens:
+                return _Tokens(encoding.ids, len(encoding) * len(text) // size)
+            size = self._limit.widened(size, text)
 
 
-def _has_several_parts(message: Mapping[str, Any]) -> bool:
-    return isinstance(message.get("content"), list) and len(message["content"]) > 1
-
-
-def _shortened(texts: list[Sequence[int]], most: int, side: str) -> list[Sequence[int]]:
+def _shortened(texts: Sequence[_Tokens], most: int, side: str) -> list[Sequence[int]]:
     """Cuts one text, or the longer of two first, to `most` tokens in all."""
     if len(texts) == 1:
-        return [_kept(texts[0], most, side)]
-    first, second = map(len, texts)
+        return [_kept(texts[0].ids, most, side)]
+    first, second = (text.length for text in texts)
     shorter = min(first, second, most // 2)
     lengths = (shorter, most - shorter) if first <= second else (most - shorter, shorter)
-    return [_kept(text, length, side) for text, length in zip(texts, lengths, strict=True)]
+    return [_kept(text.ids, length, side) for text, length in zip(texts, lengths, strict=True)]
 
 
-def _kept(ids: Sequence[int], most: int, side: str) -> Sequence[int]:
-    return ids[:most] if side == "right" else ids[max(len(ids) - most, 0) :]
+def _kept(items: Sequence[T], most: int, side: str) -> Sequence[T]:
+    return items[:most] if side == "right" else items[max(len(items) - most, 0) :]
 
 
 def _filled(frame: Sequence[_Slot], texts: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:

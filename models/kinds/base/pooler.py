@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rewardserve.models.checkpoints.families.base import HeadFamily
-from rewardserve.models.config.settings import ModelSettings
+from rewardserve.models.config.settings import NONE, ModelSettings
 from rewardserve.models.core.errors import ItemError
 from rewardserve.models.core.pooling import HeadInfo, Pooled, PoolingInput, Positions
 from rewardserve.models.engine.backbone import Backbone
@@ -15,7 +15,8 @@ from rewardserve.models.engine.inputs import EngineInput, Head
 from rewardserve.models.kinds.base.kind import all_or_raise
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.text.limit import Limit
-from rewardserve.models.text.verbatim import VerbatimEncoder
+from rewardserve.models.text.verbatim import Joining, VerbatimEncoder
+from rewardserve.models.text.verbatim_chat import VerbatimChat
 
 _PER_TOKEN_CLASSES = ("ForTokenClassification", "ForRewardModel", "ForProcessRewardModel")
 
@@ -33,7 +34,7 @@ class Pooler:
         only_log_odds: bool = False,
     ) -> None:
         """With `only_log_odds`, `head` gives the difference between the checkpoint's two logits."""
-        self._family, self._backbone, self._head = family, backbone, head
+        self._family, self._settings, self._backbone, self._head = family, settings, backbone, head
         self._limit = Limit.of(family.max_length(settings.max_length), settings.max_characters)
         self._config: dict[str, Any] = family.checkpoint.raw_config
         saved = self._config.get("sentence_transformers") or {}
@@ -56,10 +57,18 @@ class Pooler:
     @cached_property
     def _encoder(self) -> VerbatimEncoder:
         """It is built on first use, as it holds another copy of the tokenizer."""
-        family, joins_pairs = self._family, self._config.get("use_sep_token") is False
+        family = self._family
+        chat = VerbatimChat(family.tokenizer, self._settings.chat_template_kwargs or {})
         return VerbatimEncoder(
-            family.tokenizer, family.saved_post_processor, self._limit, joins_pairs=joins_pairs
+            family.tokenizer, family.saved_post_processor, self._limit, chat, self._joining()
         )
+
+    def _joining(self) -> Joining:
+        """Follows vLLM, which gives a query and a document only to a template that its user chose."""
+        if self._settings.chat_template not in (None, NONE):
+            return "template"
+        separates = self._config.get("use_pad_token", self._config.get("use_sep_token"))
+        return "nothing" if separates is False else "pair"
 
     def _encode(self, given: PoolingInput) -> tuple[EngineInput, dict[str, Any]]:
         family, encoded = self._family, self._encoder.encode(given)
@@ -84,13 +93,17 @@ class Pooler:
         )
 
     def _positions(self, ids: Any, positions: Positions) -> Sequence[int]:
+        marker = self._family.step_marker
         if not self._is_per_token(positions):
+            if marker and ids[-1] != self._family.tokenizer.convert_tokens_to_ids(marker):
+                problem = f"the input does not end in {marker}, at which this model judges a step"
+                raise ItemError("invalid_pair", f"{problem}; /pooling gives an output for each one")
             return [0 if self._family.whole_classifier else len(ids) - 1]
         if self._family.whole_classifier:
             raise ItemError(
                 "unsupported", "this model reads a text only as a whole, and has no output for each token"
             )
-        if (marker := self._family.step_marker) is None:
+        if marker is None:
             return range(len(ids))
         if not (
             steps := np.flatnonzero(ids == self._family.tokenizer.convert_tokens_to_ids(marker)).tolist()

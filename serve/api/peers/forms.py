@@ -3,12 +3,12 @@
 import base64
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from fastapi import Request, Response
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, StrictInt, StrictStr
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
 from rewardserve.clients.schemas import RequestOptions
 from rewardserve.models.core.pooling import Pooling, PoolingContent, PoolingInput
@@ -17,11 +17,15 @@ from rewardserve.serve.errors import HTTPError, ServiceError, as_http_error
 from rewardserve.serve.service.context import in_thread
 
 Floats = NDArray[np.float64]
-Texts = StrictStr | list[StrictStr]
-TokenIds = list[StrictInt] | list[list[StrictInt]]
+T = TypeVar("T")
+ListOf = Annotated[list[T], Field(fail_fast=True)]
+"""A list that reports only its first bad item, so that trying it as each type of a union costs little."""
+Texts = StrictStr | ListOf[StrictStr]
+TokenIds = ListOf[StrictInt] | ListOf[ListOf[StrictInt]]
 
 _URL_OPTIONS = ("model", "expect_fingerprint")
 _SMALL_REPLY_NUMBERS = 4096
+_ERROR_TYPES = {404: "NotFoundError", 503: "ServiceUnavailableError"}
 
 
 class PeerBody(BaseModel):
@@ -84,9 +88,7 @@ class Form(Generic[Body]):
             return json_response(body.to_reply(result))
 
         is_small = sum(each.logits.size for each in result.outputs) <= _SMALL_REPLY_NUMBERS
-        response = await (context.offload if is_small else in_thread)(write)
-        response.headers["x-fingerprint"] = result.fingerprint
-        return response
+        return await (context.offload if is_small else in_thread)(write)
 
 
 def _options(request: Request, body: PeerBody) -> RequestOptions:
@@ -100,6 +102,13 @@ def _options(request: Request, body: PeerBody) -> RequestOptions:
 
 def refusal(message: str) -> ServiceError:
     return ServiceError("invalid_request", message)
+
+
+def openai_error(error: HTTPError) -> tuple[int, dict[str, object]]:
+    """Gives an error's status and fields as servers of OpenAI's API have them."""
+    status = 400 if error.status == 422 else error.status
+    kind = _ERROR_TYPES.get(status, "BadRequestError" if status < 500 else "InternalServerError")
+    return status, {"message": error.message, "type": kind, "param": None, "code": status}
 
 
 def is_one_input(given: Texts | TokenIds) -> bool:

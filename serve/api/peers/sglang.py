@@ -73,11 +73,17 @@ class EmbeddingsBody(_Common):
         return {"data": data, "model": result.model, "object": "list", "usage": usage}
 
 
-def _restate(error: HTTPError) -> tuple[int, object]:
-    return 400 if error.status == 422 else error.status, {"error": {"message": error.message}}
+def _native_error(error: HTTPError) -> tuple[int, object]:
+    status, _ = forms.openai_error(error)
+    return status, {"error": {"message": error.message}}
+
+
+def _openai_error(error: HTTPError) -> tuple[int, object]:
+    status, fields = forms.openai_error(error)
+    return status, {"object": "error", **fields}
 
 
 FORMS = (
-    Form(ClassifyBody, ["/classify"], ["text", "input_ids"], _restate, methods=("POST", "PUT")),
-    Form(EmbeddingsBody, ["/v1/embeddings"], ["input"], _restate),
+    Form(ClassifyBody, ["/classify"], ["text", "input_ids"], _native_error, methods=("POST", "PUT")),
+    Form(EmbeddingsBody, ["/v1/embeddings"], ["input"], _openai_error),
 )

@@ -6,15 +6,16 @@ from pydantic import Field, StrictStr
 
 from rewardserve.models.core.pooling import Cut, Pooling, PoolingInput
 from rewardserve.serve.api.peers import forms
-from rewardserve.serve.api.peers.forms import Floats, Form, PeerBody
+from rewardserve.serve.api.peers.forms import Floats, Form, ListOf, PeerBody
 from rewardserve.serve.errors import HTTPError
 
-_Sequence = Annotated[list[StrictStr], Field(min_length=1, max_length=2)]
+_Sequence = Annotated[ListOf[StrictStr], Field(min_length=1, max_length=2)]
 
 
 class _Common(PeerBody):
     raw_scores: bool = False
-    truncate: bool = False
+    truncate: bool = True
+    """TEI's `--auto-truncate` is on by default."""
     truncation_direction: Literal["left", "right", "Left", "Right"] = "right"
 
     def input_of(self, *texts: str) -> PoolingInput:
@@ -32,7 +33,7 @@ class _Common(PeerBody):
 class PredictBody(_Common):
     """The body of `/predict`. A flat list of two texts is one pair, and a batch is a list of lists."""
 
-    inputs: StrictStr | _Sequence | list[_Sequence]
+    inputs: StrictStr | _Sequence | ListOf[_Sequence]
 
     def to_inputs(self) -> list[PoolingInput]:
         given: Any = [self.inputs] if isinstance(self.inputs, str) else self.inputs
@@ -54,7 +55,7 @@ class RerankBody(_Common):
     """TEI's body for `/rerank`."""
 
     query: StrictStr
-    texts: list[StrictStr]
+    texts: ListOf[StrictStr]
     return_text: bool = False
 
     def to_inputs(self) -> list[PoolingInput]:

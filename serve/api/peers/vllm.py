@@ -7,14 +7,13 @@ from typing import Annotated, Any, Literal
 from fastapi import Request, Response
 from pydantic import AliasChoices, Field, StrictStr
 
-from rewardserve.models.core.pooling import Chat, Cut, Pooling, PoolingInput, Positions
+from rewardserve.models.core.pooling import Chat, Cut, Pooling, PoolingInput, Positions, QueryAndDocument
 from rewardserve.serve.api.json_io import json_response, service_of
 from rewardserve.serve.api.peers import forms
 from rewardserve.serve.api.peers.forms import Floats, Form, PeerBody, Texts, TokenIds, refusal
 from rewardserve.serve.errors import HTTPError, ServiceError
 
 _CHAT_FIELDS = ("add_generation_prompt", "continue_final_message", "chat_template_kwargs")
-_ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError", 503: "ServiceUnavailableError"}
 
 
 class _Common(PeerBody):
@@ -123,7 +122,7 @@ class _Pairs(_Common):
         if len(firsts) not in (1, len(seconds)):
             raise refusal(f"{len(firsts)} queries cannot be paired with {len(seconds)} documents")
         pairs = zip(firsts * len(seconds) if len(firsts) == 1 else firsts, seconds, strict=True)
-        return [PoolingInput(pair, cut=self.cut()) for pair in pairs]
+        return [PoolingInput(QueryAndDocument(*pair), cut=self.cut()) for pair in pairs]
 
     def scores(self, result: Pooling) -> list[float]:
         return forms.only_label(result, self.outputs(result))
@@ -150,6 +149,8 @@ class RerankBody(_Pairs):
     query: StrictStr
     documents: Texts
     top_n: Annotated[int, Field(ge=0)] = 0
+    return_documents: Literal[True] = True
+    """Clients of Cohere's and Jina's APIs send it, and vLLM always returns them."""
 
     def to_inputs(self) -> list[PoolingInput]:
         return self.paired(self.query, self.documents)
@@ -195,9 +196,8 @@ def _usage(result: Pooling) -> dict[str, int]:
 
 
 def _restate(error: HTTPError) -> tuple[int, object]:
-    status = 400 if error.status == 422 else error.status
-    kind = _ERROR_TYPES.get(status, "BadRequestError" if status < 500 else "InternalServerError")
-    return status, {"error": {"message": error.message, "type": kind, "param": None, "code": status}}
+    status, fields = forms.openai_error(error)
+    return status, {"error": fields}
 
 
 FORMS = (

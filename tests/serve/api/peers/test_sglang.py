@@ -38,8 +38,13 @@ def test_verl_reads_a_reward_from_the_last_number_of_an_embedding(served, post):
         ("/classify", {"text": "a", "lora_path": "x"}, "lora_path"),
         ("/classify", {"text": "a", "input_ids": [1]}, "either"),
         ("/classify", {"text": ["a"], "rid": ["1", "2"]}, "rid"),
-        ("/v1/embeddings", {"input": "a", "dimensions": 1}, "dimensions"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(post, path, body, cause):
     assert cause in post(path, 400, **body)["error"]["message"]
+
+
+def test_an_error_of_the_embeddings_route_is_flat(post):
+    error = post("/v1/embeddings", 400, input="a", dimensions=1)
+    assert "dimensions" in error.pop("message")
+    assert error == {"object": "error", "type": "BadRequestError", "param": None, "code": 400}

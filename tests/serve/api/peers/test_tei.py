@@ -27,7 +27,9 @@ def test_rerank_is_a_bare_list_of_probabilities(served, post):
 
 
 @pytest.mark.parametrize("side", ["left", "Right"])
-@pytest.mark.parametrize("lengths", [(3, 90), (90, 3), (40, 50), (50, 40), (45, 45), (30, 32), (31, 31)])
+@pytest.mark.parametrize(
+    "lengths", [(3, 90), (90, 3), (40, 50), (50, 40), (45, 45), (30, 32), (31, 31), (90, 80)]
+)
 def test_a_pair_is_truncated_as_the_tokenizers_library_does(served, post, monkeypatch, side, lengths):
     words = ("the sky is blue why yes no " * 20).split()
     pair = [" ".join(words[:length]) for length in lengths]
@@ -39,10 +41,17 @@ def test_a_pair_is_truncated_as_the_tokenizers_library_does(served, post, monkey
     assert reply == predictions(expected)
 
 
+@pytest.mark.parametrize(("side", "kept"), [("right", "why " + "no " * 61), ("left", "no " * 61 + "yes")])
+def test_even_a_vast_text_is_truncated_unasked(served, post, side, kept):
+    text = f"why {'no ' * 10**6}yes"
+    reply = post("/predict?model=encoder", inputs=text, truncation_direction=side, raw_scores=True)
+    assert reply == predictions(served.encoder.logits(kept))
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ({"inputs": "no " * 99}, "limit of 64"),
+        ({"inputs": "no " * 99, "truncate": False}, "limit of 64"),
         ({"inputs": ["a"] * 3}, "inputs"),
         ({"inputs": "a", "x": 1}, "'x'"),
     ],

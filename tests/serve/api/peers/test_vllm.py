@@ -5,10 +5,14 @@ from unittest.mock import ANY
 import numpy as np
 import pytest
 import torch
+from tokenizers import processors
 
 from rewardserve.models import load
+from tests.serve.api.peers.conftest import reference
+from tests.support.models.adapters import save_adapter
 from tests.support.models.checkpoints import save_classifier
 from tests.support.models.process_models import qwen_scores_of_ids, save_qwen_prm
+from tests.support.models.tokenizers import chat_tokenizer
 from tests.support.serve.server import app_client, metric
 
 CHAT = [{"role": "user", "content": "why"}, {"role": "assistant", "content": "the sky is blue"}]
@@ -132,6 +136,7 @@ def test_a_process_model_is_pooled_at_its_step_markers(tmp_path):
         )
         assert "use_activation" in http.post("/pooling", json={"input": ids, "use_activation": False}).text
         assert "has no <extra_0>" in http.post("/pooling", json={"input": "no"}).text
+        assert "not end in <extra_0>" in http.post("/classify", json={"input": "no"}).text
 
 
 @pytest.mark.parametrize("model", ["decoder", "encoder"])
@@ -151,7 +156,7 @@ def test_score_reads_text_pairs_with_no_chat_template(served, post, model, names
 @pytest.mark.parametrize("path", ["/rerank", "/v1/rerank", "/v2/rerank"])
 def test_rerank_gives_the_best_documents_first(served, post, path):
     scores = [served.encoder.logits("why", text).sigmoid().item() for text in TEXTS]
-    reply = post(path, model="encoder", query="why", documents=TEXTS, top_n=2)
+    reply = post(path, model="encoder", query="why", documents=TEXTS, top_n=2, return_documents=True)
     assert reply.keys() == {"id", "model", "usage", "results"}
     assert reply["results"] == [
         {
@@ -161,6 +166,48 @@ def test_rerank_gives_the_best_documents_first(served, post, path):
         }
         for at in np.argsort(scores)[::-1][:2]
     ]
+
+
+def pair_logit(model, query, document):
+    body = {"queries": query, "documents": document, "use_activation": False}
+    return [app_client(model).post("/score", json=body).json()["data"][0]["score"]]
+
+
+def test_an_empty_document_leaves_the_query_alone(served, post):
+    (item,) = post("/score", model="encoder", queries="why", documents="", use_activation=False)["data"]
+    assert [item["score"]] == close(served.encoder.logits("why", ""))
+
+
+def test_a_roberta_pair_has_two_separators(tmp_path):
+    tokenizer = chat_tokenizer(chat_template=None, cls_token="<|im_start|>", sep_token="<|im_end|>")
+    sep, cls = tokenizer.sep_token_id, tokenizer.cls_token_id
+    tokenizer.backend_tokenizer.post_processor = processors.RobertaProcessing(
+        (tokenizer.sep_token, sep), (tokenizer.cls_token, cls)
+    )
+    why, no = tokenizer.convert_tokens_to_ids(["why", "no"])
+    with load(save_classifier(tmp_path, "roberta", tokenizer=tokenizer, type_vocab_size=1)) as model:
+        expected = reference(tmp_path).logits(ids=[cls, why, sep, sep, no, sep])
+        assert pair_logit(model, "why", "no") == close(expected)
+
+
+@pytest.mark.parametrize("name", ["use_sep_token", "use_pad_token"])
+def test_the_config_can_join_a_pair_with_nothing(served, tmp_path, name):
+    with load(save_classifier(tmp_path, "bert", **{name: False})) as model:
+        assert pair_logit(model, "why ", "no") == close(served.encoder.logits("why no"))
+
+
+def test_a_chosen_template_writes_the_query_and_the_document(tmp_path):
+    template = tmp_path / "rerank.jinja"
+    template.write_text("{% for one in messages %}{{ one.role }}={{ one.content }};{% endfor %}")
+    with load(folder := save_classifier(tmp_path / "model"), chat_template=str(template)) as model:
+        assert pair_logit(model, "why", "no") == close(reference(folder).logits("query=why;document=no;"))
+
+
+def test_an_adapter_scores_as_in_peft(tmp_path):
+    peft = save_adapter(tmp_path / "adapter", save_classifier(tmp_path / "base"))
+    with load(tmp_path / "adapter") as model:
+        reply = app_client(model).post("/classify", json={"input": [5, 6, 7]}).json()
+    assert reply["data"][0]["probs"] == close(peft(torch.tensor([[5, 6, 7]])).logits[0].sigmoid())
 
 
 def test_the_models_are_listed(served):
@@ -194,6 +241,8 @@ def test_the_models_are_listed(served):
         ("/classify", {"input": []}, "empty"),
         ("/classify", {"input": "", "add_special_tokens": False}, "no tokens"),
         ("/classify", {"input": [True]}, "input"),
+        ("/classify", {"input": [0.5] * 2000}, "input: "),
+        ("/classify", {"input": "no " * 10**6}, "over the limit of 64"),
         ("/classify", {"input": [-1]}, "token_ids"),
         ("/classify", {"input": [[1], [512]]}, "vocabulary of 512"),
         ("/classify", {"input": "no " * 99}, "over the limit of 64"),
