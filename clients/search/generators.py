@@ -16,6 +16,8 @@ from rewardserve.clients.errors import APIError, ClientError, ConnectionFailed, 
 
 _ATTEMPTS = 4
 _RESERVED_FIELDS = ("messages", "prompt", "stream", "n")
+_NATURAL_ENDS = ("stop", "eos", "eos_token", "stop_sequence")
+"""The values of `finish_reason` by which servers say that a response is complete."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Generated:
     text: str
     finish_reason: Literal["stop", "length"] | None = "stop"
     """`stop` if the response is complete, `length` if it was cut off, and None if more steps follow."""
+
+    def __post_init__(self) -> None:
+        if self.finish_reason not in ("stop", "length", None):
+            raise ValueError(f"finish_reason must be 'stop', 'length' or None, not {self.finish_reason!r}")
 
 
 class OpenAIGenerator:
@@ -123,14 +129,23 @@ def _read_until(separator: str | None, deltas: Iterable[tuple[str, str | None]])
     for delta, finish_reason in deltas:
         text += delta
         if separator:
-            text = text.lstrip("\n").removeprefix(separator)  # A template may have trimmed the one we sent.
+            text = _without_blank_steps(text, separator)
             step, found, rest = text.partition(separator)
-            if found and step.strip() and (rest.strip() or not finish_reason):
+            if found and (rest.strip() or not finish_reason):
                 return Generated(step, None)
         if finish_reason:
             text = text.removesuffix(separator or "")
-            return Generated(text, "stop" if finish_reason == "stop" else "length")
+            return Generated(text, "stop" if finish_reason in _NATURAL_ENDS else "length")
     raise InvalidReply("the generator's stream ended with no finish_reason")
+
+
+def _without_blank_steps(text: str, separator: str) -> str:
+    """Removes what precedes a step, such as the separator that we sent and a template trimmed."""
+    while True:
+        step, found, rest = (text := text.lstrip("\n")).partition(separator)
+        if not found or step.strip():
+            return text
+        text = rest
 
 
 def _lines(response: httpx.Response) -> Iterator[bytes]:
@@ -148,7 +163,7 @@ def _deltas(lines: Iterable[bytes]) -> Iterator[tuple[str, str | None]]:
             continue
         try:
             for choice in json.loads(data)["choices"]:
-                text = choice["text"] if "text" in choice else choice.get("delta", {}).get("content")
+                text = choice["text"] if "text" in choice else (choice.get("delta") or {}).get("content")
                 yield text or "", choice.get("finish_reason")
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InvalidReply(f"the generator sent {data[:200].decode(errors='replace')}") from None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rewardserve.clients._encoding import Fields, TurnsLike
+from rewardserve.clients.client import RewardClient
 from rewardserve.clients.errors import ClientError
 from rewardserve.clients.schemas import Usage
 
@@ -15,7 +16,7 @@ _STEP_SEPARATOR = "\n\n"
 
 
 class SearchFailed(ClientError):
-    """A search has no answer: none of its candidates could be scored, or the reward model changed."""
+    """A search has no answer: none of its candidates could be scored, or their scores cannot be compared."""
 
 
 class Scorer(Protocol):
@@ -121,6 +122,9 @@ class SearchScoring:
         if not new:
             return
         reply = self._scorer.score([{**self._shared, **draft.as_fields()} for draft in new], **self._options)
+        if self._fingerprint is None and _scores_groups(self._scorer, reply.model):
+            problem = f"{reply.model} grades responses together, and a search scores them as they come"
+            raise SearchFailed(f"{problem}; generate them first, and then call rerank")
         self._fingerprint = self._fingerprint or reply.fingerprint
         if reply.fingerprint != self._fingerprint:
             raise SearchFailed("the reward model changed during the search, so its scores cannot be compared")
@@ -131,6 +135,14 @@ class SearchScoring:
                 self._errors[draft] = error["message"]
             else:
                 self._candidates[draft] = draft.scored(score, details)
+
+
+def _scores_groups(scorer: Any, name: str) -> bool:
+    """Tests whether the model's score for a response depends on the others in its call."""
+    if isinstance(scorer, RewardClient):
+        served = scorer.models().models
+        return any(each.name == name and getattr(each, "scores_groups", False) for each in served)
+    return hasattr(scorer, "describe") and bool(scorer.describe().get("scores_groups"))
 
 
 def _as_dicts(details: Iterable[Any]) -> Iterator[dict[str, Any]]:

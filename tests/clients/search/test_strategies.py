@@ -9,7 +9,9 @@ from rewardserve.clients import AsyncRewardClient, RewardClient
 from rewardserve.clients.search import Generated, SearchFailed, beam_search, sample_best
 from rewardserve.models import load
 from tests.support.models.checkpoints import reference_scores, save_classifier
+from tests.support.models.group_judge import grade_by_length
 from tests.support.models.process_models import save_trl_prm, trl_scores
+from tests.support.models.questions import mock_endpoint
 from tests.support.serve.listening import listening
 from tests.support.serve.server import app_client
 from tests.support.serve.streaming_generator import streaming_generator
@@ -26,6 +28,7 @@ class Table:
         self.pairs += pairs
         scores = [self.scores["".join(pair.get("steps") or pair["response"])] for pair in pairs]
         return SimpleNamespace(
+            model="table",
             fingerprint=next(self.fingerprints),
             usage=SimpleNamespace(tokens=len(pairs), computed_tokens=0),
             scores=[99.0 if isinstance(each, str) else each for each in scores],
@@ -129,6 +132,7 @@ def test_a_beam_as_wide_as_the_tree_finds_its_best_solution_and_shares_its_prefi
         (lambda: beam_search(Table({"a": 1}, "12"), tree({"": "a"}), "Q"), SearchFailed, "model changed"),
         (lambda: sample_best(Table({}), lambda _: 1 / 0, "Q"), ZeroDivisionError, "division"),
         (lambda: sample_best(Table({}), lambda _: ["a"], "Q"), TypeError, "not list"),
+        (lambda: Generated("a", "max_tokens"), ValueError, "finish_reason must be"),
         (lambda: sample_best(Table({}), str, "Q", n=0), ValueError, "n must be"),
         (lambda: sample_best(AsyncRewardClient(), str, "Q"), TypeError, "to_thread"),
     ],
@@ -136,6 +140,19 @@ def test_a_beam_as_wide_as_the_tree_finds_its_best_solution_and_shares_its_prefi
 def test_a_search_with_no_answer_names_the_cause(search, error, message):
     with pytest.raises(error, match=message):
         search()
+
+
+def test_grades_within_a_group_are_not_compared_across_calls(monkeypatch):
+    with mock_endpoint(monkeypatch) as endpoint:
+        endpoint.reply = grade_by_length
+        with (
+            load(kind="judge", verdict="group", scale=[0, 9], **endpoint.settings) as judge,
+            listening(app_client(judge).app) as url,
+            RewardClient(url) as client,
+        ):
+            for scorer in (judge, client):
+                with pytest.raises(SearchFailed, match="then call rerank"):
+                    sample_best(scorer, in_turn("a", "bb"), "Q", n=2)
 
 
 def test_the_guides_examples_run(served):
