@@ -4,13 +4,15 @@ import io
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, get_args
 
-from rewardserve.models.core.options import Truncation
+from rewardserve.models.core.options import OnDropped, Truncation
 from rewardserve.models.offline.data import Record, read_records
 from rewardserve.models.offline.data.columns import mistyped
 
 FILE_HELP = "JSON Lines, JSON, CSV, TSV or Parquet, or the name of a hub data set"
+_OPTIONS = ("truncation", "on_dropped", "per_turn", "per_token")
 
 
 def add_file_flags(parser: ArgumentParser) -> None:
@@ -27,6 +29,14 @@ def add_file_flags(parser: ArgumentParser) -> None:
     add("--truncation", choices=get_args(Truncation), help="what to do with a pair that is too long")
 
 
+def add_trajectory_flags(parser: ArgumentParser) -> None:
+    """Adds the scoring options for trajectories and token ids."""
+    add = partial(parser.add_argument, default=None)
+    add("--on-dropped", choices=get_args(OnDropped), help="for content that the chat template leaves out")
+    add("--per-turn", action="store_true", help="also score each assistant turn; implies --details")
+    add("--per-token", action="store_true", help="also give a value for each token; implies --details")
+
+
 def records_from(arguments: Namespace, file: str | None = None, quiet: bool = False) -> Iterator[Record]:
     """Reads `file`, or else the FILE argument, as the flags say."""
     return read_records(
@@ -40,7 +50,7 @@ def records_from(arguments: Namespace, file: str | None = None, quiet: bool = Fa
 
 def options_from(arguments: Namespace) -> dict[str, Any]:
     """Returns the scoring options that the flags set."""
-    return {"truncation": arguments.truncation} if arguments.truncation else {}
+    return {name: value for name in _OPTIONS if (value := getattr(arguments, name, None))}
 
 
 def count(text: str) -> int:
