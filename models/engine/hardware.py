@@ -146,8 +146,6 @@ def held_tokens(settings: EngineSettings, bytes_per_token: int) -> int:
 
 def cached_tokens(settings: EngineSettings, bytes_per_token: int) -> int:
     """Returns how many tokens the prefix cache holds."""
-    if settings.deterministic:
-        return 0
     if settings.prefix_cache_mb is not None:
         return settings.prefix_cache_mb * 2**20 // bytes_per_token
     devices = devices_of(settings)

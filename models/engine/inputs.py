@@ -55,6 +55,8 @@ class EngineInput:
     backend, where such a sequence runs alone.
     """
 
+    covered = 0
+    """The leading tokens that earlier pieces of the same sequence have run."""
     alone = False
     """True if it has to have its batches to itself, and share no prefix."""
 

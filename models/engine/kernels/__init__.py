@@ -10,18 +10,28 @@ from rewardserve.models.engine.kernels.portable import Kernels
 
 
 def choose_kernels(
-    device: torch.device, dtype: torch.dtype, head_widths: int | Collection[int], notes: list[str]
+    device: torch.device,
+    dtype: torch.dtype,
+    head_widths: int | Collection[int],
+    notes: list[str],
+    *,
+    fixed_order: bool = False,
 ) -> Kernels:
-    """Returns the first kernels that serve heads of all these widths. Notes why no faster ones do."""
+    """Returns the first kernels that serve heads of all these widths. Notes why no faster ones do.
+
+    With `fixed_order`, kernels that sum in a fixed order come first, although they may be slower.
+    """
     widths = [head_widths] if isinstance(head_widths, int) else head_widths
-    choices: dict[str, Callable[[], Kernels]]
+    choices: dict[str, Callable[[], Kernels]] = {}
     if device.type == "cpu":
-        choices = {"The native CPU kernels are": lambda: NativeKernels(dtype, *widths)}
+        choices["The native CPU kernels are"] = lambda: NativeKernels(dtype, *widths)
     else:
-        choices = {
-            "The Triton kernels are": lambda: _triton_kernels(device, dtype, widths),
-            "Flash attention is": lambda: FlashKernels(dtype, device),
-        }
+        if fixed_order:
+            choices["The Triton kernels with a fixed order are"] = lambda: _triton_kernels(
+                device, dtype, widths, True
+            )
+        choices["The Triton kernels are"] = lambda: _triton_kernels(device, dtype, widths, False)
+        choices["Flash attention is"] = lambda: FlashKernels(dtype, device)
     for subject, build in choices.items():
         try:
             return build()
@@ -30,7 +40,9 @@ def choose_kernels(
     return Kernels()
 
 
-def _triton_kernels(device: torch.device, dtype: torch.dtype, head_widths: Collection[int]) -> Kernels:
-    from rewardserve.models.engine.kernels.triton_launch import TritonKernels
+def _triton_kernels(
+    device: torch.device, dtype: torch.dtype, head_widths: Collection[int], fixed_order: bool
+) -> Kernels:
+    from rewardserve.models.engine.kernels.triton_launch import FixedOrderTritonKernels, TritonKernels
 
-    return TritonKernels(device, dtype, *head_widths)
+    return (FixedOrderTritonKernels if fixed_order else TritonKernels)(device, dtype, *head_widths)

@@ -110,6 +110,7 @@ struct Attention {
     const int32_t* mappings;
     const float* sinks;
     T* out;
+    float* log_sums;
     Index query_stride, key_stride, query_heads, key_heads, width, window;
     float scale, softcap;
 };
@@ -128,8 +129,9 @@ class TileWorker {
         columns = std::min<Index>(TILE, tile.queries * group - tile.column);
         load_queries();
         Index start = a.window ? std::max<Index>(position(0) - a.window + 1, 0) : 0, end = position(TILE) + 1;
-        for (Index first = start; first < end; first += KEY_BLOCK) {
-            Index count = std::min<Index>(KEY_BLOCK, end - first);
+        // Blocks end at fixed positions and hidden keys add nothing, so a query's sums are the same in any tile.
+        for (Index first = start, count; first < end; first += count) {
+            count = std::min<Index>(KEY_BLOCK - first % KEY_BLOCK, end - first);
             load_keys(first, count);
             for (int strip = 0; strip * STRIP < columns; strip++) {
                 Index visible = std::min(count, position((strip + 1) * STRIP - 1) + 1 - first);
@@ -230,7 +232,9 @@ class TileWorker {
         for (Index column = 0; column < columns; column++) {
             Index strip = column / STRIP, lane = column % STRIP;
             for (Index i = 0; i < a.width; i++) buffer[i] = cell(sums[strip * a.width + i], lane);
-            T* target = a.out + ((tile.row + query(column)) * a.query_heads + query_head(column)) * a.width;
+            Index place = (tile.row + query(column)) * a.query_heads + query_head(column);
+            if (a.log_sums) a.log_sums[place] = cell(largest[strip], lane) + std::log(cell(total[strip], lane));
+            T* target = a.out + place * a.width;
             float share = 1.f / cell(total[strip], lane);
             for (Index i = 0; i < a.width; i += LANES) store(target + i, load(&buffer[i]) * share);
         }
@@ -265,11 +269,11 @@ void attend(const Attention<T>& attention, const Tile* tiles, Index tile_count, 
         gate(gate_up, out, rows, width, threads);                                                             \
     }                                                                                                         \
     void attend_##suffix(const T* queries, const T* keys_values, const T* cache, const int32_t* mappings,     \
-                         const float* sinks, T* out, const Tile* tiles, Index tile_count, Index query_stride, \
-                         Index key_stride, Index query_heads, Index key_heads, Index width, Index window,     \
-                         double scale, double softcap, Index threads) {                                       \
-        attend<T>({queries, keys_values, cache, mappings, sinks, out, query_stride, key_stride, query_heads,  \
-                   key_heads, width, window, float(scale), float(softcap)},                                    \
+                         const float* sinks, T* out, float* log_sums, const Tile* tiles, Index tile_count,    \
+                         Index query_stride, Index key_stride, Index query_heads, Index key_heads,            \
+                         Index width, Index window, double scale, double softcap, Index threads) {            \
+        attend<T>({queries, keys_values, cache, mappings, sinks, out, log_sums, query_stride, key_stride,     \
+                   query_heads, key_heads, width, window, float(scale), float(softcap)},                      \
                   tiles, tile_count, threads);                                                                \
     }
 

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from rewardserve.models.core.cache_folder import cache_folder
 from rewardserve.models.engine.inputs import Ints
-from rewardserve.models.engine.kernels.portable import AttentionSpec, Kernels, KeyTables, Norm, Rotation, Rows
-from rewardserve.models.engine.kernels.tiles import cut_tiles
+from rewardserve.models.engine.kernels.portable import AttentionSpec, KeyTables, Norm, Rotation, Rows
+from rewardserve.models.engine.kernels.tiles import TiledKernels, cut_tiles
 
 _SOURCES = tuple(Path(__file__).with_name(name) for name in ("native.cpp", "matmul.cpp"))
 _HEADER = Path(__file__).with_name("vectors.h")
@@ -24,7 +24,7 @@ _FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fno-stri
 _SUFFIXES = {torch.float32: "float32", torch.bfloat16: "bfloat16"}
 
 
-class NativeKernels(Kernels):
+class NativeKernels(TiledKernels):
     """The C++ kernels for CPUs. Raises OSError or ValueError, with the reason, if they cannot be used."""
 
     def __init__(self, dtype: torch.dtype, *head_widths: int) -> None:
@@ -32,6 +32,7 @@ class NativeKernels(Kernels):
             raise ValueError(f"they do not cover {dtype}")
         self._library = load_library(os.environ.get("CXX", "c++"))
         self._dtype = dtype
+        self.fixed_order = dtype == torch.float32  # The matmul takes no other.
         self._lanes: int = self._library.lanes()
         if any(width % self._lanes for width in head_widths):
             raise ValueError(f"the head width is not a multiple of {self._lanes}")
@@ -66,16 +67,30 @@ class NativeKernels(Kernels):
     def arrange(self, spans: Ints, group: int) -> Ints:
         return cut_tiles(spans, group, self._library.tile_columns())
 
-    def attend(
-        self, queries: Tensor, keys_values: Tensor, cache: Tensor, tables: KeyTables, spec: AttentionSpec
-    ) -> Tensor:
-        attended = queries.new_empty(queries.shape)
+    def attend_tiles(
+        self,
+        queries: Tensor,
+        keys_values: Tensor,
+        cache: Tensor,
+        tables: KeyTables,
+        spec: AttentionSpec,
+        attended: Tensor,
+        log_sums: Tensor | None = None,
+    ) -> None:
         sinks = None if spec.sinks is None else spec.sinks.float()
-        tensors = (queries, keys_values, cache, tables.slot_mappings, sinks, attended, tables.arranged)
+        tensors = (
+            queries,
+            keys_values,
+            cache,
+            tables.slot_mappings,
+            sinks,
+            attended,
+            log_sums,
+            tables.arranged,
+        )
         sizes = (len(tables.arranged), queries.stride(0), keys_values.stride(0), queries.shape[1])
         shape = keys_values.shape[2:]
         self._call("attend", *tensors, *sizes, *shape, spec.window, float(spec.scale), float(spec.softcap))
-        return attended
 
     def can_multiply(self, weight: Tensor) -> bool:
         return weight.dtype == torch.float32 and not len(weight) % self._library.panel_outputs()

@@ -1,7 +1,9 @@
 """The steps between a layer's matmuls, in plain torch."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -63,12 +65,35 @@ class ScaledRows(NamedTuple):
 Rows = Tensor | ScaledRows
 
 
+class FusedMatmuls(Protocol):
+    """Matmuls that do the next step before they store their result, which saves a trip through memory."""
+
+    def gated(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Returns what `Kernels.gate` makes of the product."""
+
+    def rotated(
+        self,
+        inputs: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        query_heads: int,
+        key_heads: int,
+        by: Rotation,
+        norms: tuple[Norm, Norm] | None,
+    ) -> Tensor:
+        """Returns what `Kernels.rotate` makes of the product."""
+
+
 class Kernels:
     """The reference kernels, which run on any device. Faster kernels are subclasses."""
 
     name = "torch"
     recordable = False
     """True if a forward pass depends only on tables on the device, so that a CUDA graph can replay it."""
+    fused_matmuls: Sequence[FusedMatmuls] = ()
+    """Candidates for a trial against the library's matmul followed by its step."""
+    fixed_order = False
+    """True if every step, and `linear`, sums a row's terms in an order that no other row has a say in."""
     narrows_to_int8 = False
     """True if the norm and the gate can give rotated int8 rows. Otherwise w8a8's matmul narrows its own."""
 
@@ -99,6 +124,20 @@ class Kernels:
     def gate(self, gate_up: Tensor, dtype: torch.dtype) -> Rows:
         gate, up = gate_up.chunk(2, dim=-1)
         return self.downcast(functional.silu(gate.float()).mul_(up), dtype)
+
+    def final_norm(self, states: Tensor, norm: Norm) -> Tensor:
+        return torch.rms_norm(states, norm.weight.shape, norm.weight, norm.eps)
+
+    def can_multiply(self, weight: Tensor) -> bool:
+        """Tells whether `linear` has a matmul of these kernels' own for the weight."""
+        return False
+
+    def linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+        return partial(functional.linear, weight=weight, bias=bias)
+
+    def replays(self, spans: Ints) -> bool:
+        """Tells whether a CUDA graph that was recorded with other spans runs these as well as can be."""
+        return self.recordable
 
     def arrange(self, spans: Ints, group: int) -> Ints:
         """Returns the table that `attend` needs, where `group` query heads share a key head."""

@@ -10,6 +10,7 @@ from rewardserve.models.engine.kernels.int8.triton_source import store_rotated
 
 HIDDEN = tl.constexpr(-1e30)
 LOG2_E = tl.constexpr(1.4426950408889634)
+LN_2 = tl.constexpr(0.6931471805599453)
 FP8_MAX = tl.constexpr(448.0)
 
 
@@ -90,12 +91,13 @@ def _either_row(choose_a, a, b, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
 def _absorb(
     sums, total, largest, queries, positions, start, end, source, stride, mapping, scale,
     WHOLE_BLOCKS: tl.constexpr, VALUES: tl.constexpr, WINDOW: tl.constexpr, SOFTCAP: tl.constexpr,
-    WIDTH: tl.constexpr, BLOCK: tl.constexpr, KEYS: tl.constexpr,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr, KEYS: tl.constexpr, stored=None, cached=None,
 ):  # fmt: skip
     """Folds the keys at positions [start, end) into a running softmax, in base 2.
 
     A key's row of `source` is its entry in `mapping`, or with no mapping its position. WHOLE_BLOCKS
-    promises that the range is a multiple of KEYS, and lies before every query.
+    promises that the range is a multiple of KEYS, and lies before every query. If `stored` is given, it
+    has the rows of the keys before position `cached`.
     """
     element = tl.arange(0, BLOCK)[None, :]
     for first in range(start, end, KEYS):
@@ -103,9 +105,18 @@ def _absorb(
         rows = key_positions
         if not WHOLE_BLOCKS:
             rows = tl.minimum(rows, end - 1)
-        if mapping is not None:
-            rows = tl.load(mapping + rows)
-        places = source + rows.to(tl.int64)[:, None] * stride + element
+        if stored is not None:
+            mapped = tl.load(mapping + rows).to(tl.int64)
+            starts = tl.where(rows < cached, stored + mapped * (2 * VALUES), source + mapped * stride)
+            if (
+                WIDTH % 16 == 0
+            ):  # The choice hides the alignment, without which keys load one value at a time.
+                starts = tl.multiple_of(starts, 16)
+            places = starts[:, None] + element
+        else:
+            if mapping is not None:
+                rows = tl.load(mapping + rows)
+            places = source + rows.to(tl.int64)[:, None] * stride + element
         if WIDTH == BLOCK:
             keys, values = tl.load(places), tl.load(places + VALUES)
         else:
@@ -137,11 +148,16 @@ def _absorb(
 
 @triton.jit(do_not_specialize_on_alignment=["tiles", "slot_mappings"])
 def attend(
-    all_queries, keys_values, store, sinks, out, tiles, slot_mappings, query_stride, key_stride, scale,
+    all_queries, keys_values, store, sinks, out, log_sums, tiles, slot_mappings, query_stride, key_stride,
+    scale, FIXED_ORDER: tl.constexpr,
     GROUP: tl.constexpr, KEY_HEADS: tl.constexpr, WINDOW: tl.constexpr, SOFTCAP: tl.constexpr,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, COLUMNS: tl.constexpr, KEYS: tl.constexpr,
 ):  # fmt: skip
-    """Attends one tile (see tiles.py) in one key head for each program."""
+    """Attends one tile (see tiles.py) in one key head for each program.
+
+    With FIXED_ORDER, blocks of keys begin at fixed positions wherever the keys lie, and one loop runs them
+    all. Hidden keys add nothing, so a query's sums are then the same in any tile.
+    """
     tile = tiles + tl.program_id(0) // KEY_HEADS * 6
     key_head = tl.program_id(0) % KEY_HEADS
     row, count, position = tl.load(tile), tl.load(tile + 1), tl.load(tile + 2)
@@ -174,23 +190,32 @@ def attend(
             largest, tl.load(sinks + key_head * GROUP + columns % GROUP).to(tl.float32) * LOG2_E
         )
     VALUES: tl.constexpr = KEY_HEADS * WIDTH
-    sums, total, largest = _absorb(
-        sums, total, largest, queries, positions, start, cached, stored, 2 * VALUES, mapping, scale,
-        False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
-    )  # fmt: skip
-    sums, total, largest = _absorb(
-        sums, total, largest, queries, positions, uncached, position, fresh, key_stride, mapping, scale,
-        False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
-    )  # fmt: skip
-    sums, total, largest = _absorb(
-        sums, total, largest, queries, positions, own_start, diagonal, own, key_stride, None, scale,
-        True, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
-    )  # fmt: skip
-    sums, total, largest = _absorb(
-        sums, total, largest, queries, positions, diagonal, end, own, key_stride, None, scale,
-        False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
-    )  # fmt: skip
+    if FIXED_ORDER:
+        sums, total, largest = _absorb(
+            sums, total, largest, queries, positions, start // KEYS * KEYS, end, fresh, key_stride, mapping,
+            scale, False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS, stored, cached,
+        )  # fmt: skip
+    else:
+        sums, total, largest = _absorb(
+            sums, total, largest, queries, positions, start, cached, stored, 2 * VALUES, mapping, scale,
+            False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
+        )  # fmt: skip
+        sums, total, largest = _absorb(
+            sums, total, largest, queries, positions, uncached, position, fresh, key_stride, mapping, scale,
+            False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
+        )  # fmt: skip
+        sums, total, largest = _absorb(
+            sums, total, largest, queries, positions, own_start, diagonal, own, key_stride, None, scale,
+            True, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
+        )  # fmt: skip
+        sums, total, largest = _absorb(
+            sums, total, largest, queries, positions, diagonal, end, own, key_stride, None, scale,
+            False, VALUES, WINDOW, SOFTCAP, WIDTH, BLOCK, KEYS,
+        )  # fmt: skip
 
     real = (columns < count * GROUP)[:, None] & (element < WIDTH)
     results = (sums / total[:, None]).to(out.dtype.element_ty)
     tl.store(out + query_row * (GROUP * VALUES) + within_row, results, real)
+    if log_sums is not None:
+        heads = (row + query).to(tl.int64) * (GROUP * KEY_HEADS) + key_head * GROUP + columns % GROUP
+        tl.store(log_sums + heads, (largest + tl.log2(total)) * LN_2, columns < count * GROUP)

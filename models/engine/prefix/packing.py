@@ -15,6 +15,7 @@ from rewardserve.models.engine.prefix.cache import NO_SLOTS, PrefixCache
 from rewardserve.models.engine.prefix.index import BYTES_PER_TOKEN, PrefixIndex, common_tokens
 from rewardserve.models.engine.prefix.pieces import Hold, Piece
 
+LONG_PREFIX = 256
 _FEWEST_TOKENS_WORTH_KEEPING = 8
 
 
@@ -29,6 +30,8 @@ class QuerySpan(NamedTuple):
     """The offset of the sequence's slot mapping in `Pack.slot_mappings`."""
     cached: int
     """The number of leading entries of the mapping that are cache slots. The rest are rows of this batch."""
+    common: int = 0
+    """The leading keys that it shares with the span before it. Under `LONG_PREFIX`, it may say 0."""
 
 
 @dataclass(frozen=True)
@@ -139,12 +142,8 @@ def build_pack(sequences: Sequence[EngineInput], cache: PrefixCache) -> Pack:
         keep_rows=keep_rows,
         keep_slots=slot_of_row[keep_rows],
         computed=[len(branch.sequence) - branch.shared for branch in in_given_order],
-        cached_tokens=sum(map(_cached_by_others, branches)),
+        cached_tokens=sum(max(branch.cached - branch.sequence.covered, 0) for branch in branches),
     )
-
-
-def _cached_by_others(branch: _Branch) -> int:
-    return max(branch.cached - (branch.sequence.start if isinstance(branch.sequence, Piece) else 0), 0)
 
 
 def _grow_branches(in_order: Sequence[EngineInput], cache: PrefixCache) -> list[_Branch]:
@@ -178,23 +177,30 @@ def _longest_stem(sequence: EngineInput, earlier: Sequence[_Branch], cache: Pref
 def _spans_of(branches: Sequence[_Branch]) -> Ints:
     spans = []
     mapping_start = 0
-    for branch in branches:
+    for previous, branch in zip([None, *branches], branches, strict=False):
+        common = _common_keys(previous, branch) if previous and branch.shared >= LONG_PREFIX else 0
         row, queries = int(branch.mapping[branch.shared]), len(branch.sequence) - branch.shared
-        spans.append(QuerySpan(row, queries, branch.shared, mapping_start, branch.cached))
+        spans.append(QuerySpan(row, queries, branch.shared, mapping_start, branch.cached, common))
         mapping_start += len(branch.mapping)
     return np.array(spans, np.int32)
 
 
+def _common_keys(previous: _Branch, branch: _Branch) -> int:
+    most = branch.shared if previous.cached == branch.cached else min(previous.cached, branch.cached)
+    return common_tokens(previous.mapping[:most].tobytes(), branch.mapping[:most].tobytes())
+
+
 def _spans_over(rows: Ints, spans: Ints) -> Ints:
     """Returns one span for each run of consecutive `rows` that lies within one of `spans`."""
-    first_row, _, position, mapping, cached = spans.T
+    first_row, _, position, mapping, cached, _ = spans.T
     owner = np.searchsorted(first_row, rows, side="right") - 1
     continues = (np.diff(rows) == 1) & (np.diff(owner) == 0)
     starts = np.flatnonzero(np.concatenate([[True], ~continues]))
     owner = owner[starts]
     lengths = np.diff(starts, append=len(rows))
     positions = position[owner] + rows[starts] - first_row[owner]
-    return np.stack([starts, lengths, positions, mapping[owner], cached[owner]], axis=1).astype(np.int32)
+    fields = [starts, lengths, positions, mapping[owner], cached[owner], np.zeros_like(starts)]
+    return np.stack(fields, axis=1).astype(np.int32)
 
 
 def _keep_prefixes(branches: Sequence[_Branch], rows: int, cache: PrefixCache) -> Ints:

@@ -53,7 +53,7 @@ class Split:
 
 
 class Piece(EngineInput):
-    """The first `end` tokens of a sequence, of which earlier pieces have covered `start`.
+    """The first `end` tokens of a sequence, of which earlier pieces have covered some.
 
     If it has a `hold`, that holds its first `reusable` tokens once it has run, and nothing else.
     """
@@ -61,10 +61,10 @@ class Piece(EngineInput):
     def __init__(self, split: Split, end: int) -> None:
         whole = split.whole
         self.split = split
-        self.start = split.done
+        self.covered = split.done
         self.hold: Hold | None = None
         self.is_last = end > whole.positions.max()
-        self.reads = np.flatnonzero((whole.positions >= self.start) & (whole.positions < end))
+        self.reads = np.flatnonzero((whole.positions >= self.covered) & (whole.positions < end))
         """Which of the whole sequence's positions it reads."""
         positions, head = (
             (whole.positions[self.reads], whole.head) if len(self.reads) else ([end - 1], _nothing)

@@ -1,14 +1,18 @@
-"""Replays small batches as CUDA graphs, where launching kernels one by one takes longer than they run."""
+"""Replays batches as CUDA graphs, where launching kernels one by one takes longer than they run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rewardserve.models.config.engine import EngineSettings
+from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import EngineInput, Ints
+from rewardserve.models.engine.kernels.trials import agrees, seconds_of
 from rewardserve.models.engine.offload import Recording
 from rewardserve.models.engine.prefix.cache import PrefixCache
 from rewardserve.models.engine.prefix.packing import Pack, build_pack
@@ -16,14 +20,18 @@ from rewardserve.models.engine.runners.attention import PlacedPack, host_tables,
 from rewardserve.models.engine.runners.fused import FusedDecoder
 from rewardserve.models.engine.weights.adapters import Adapters
 
-_ROWS = (32, 64, 128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536, 2048)
+logger = logging.getLogger(__name__)
+
+_SMALL_ROWS = (32, 64, 128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536, 2048)
+_LARGE_ROWS = (2560, 3072, 4096, 6144, 8192)  # and the budget itself
 _MOST_SEQUENCES = 32
 _MOST_MAPPING_ENTRIES = 32768
+_SAMPLE_LENGTH = 128
 
 
 @dataclass(frozen=True)
 class _Recording:
-    graph: torch.cuda.CUDAGraph
+    replay: Callable[[], None]
     blank: dict[str, Ints]
     """Tables of the recorded sizes, filled with entries that do nothing."""
     tables: Tensor
@@ -39,58 +47,113 @@ class GraphedDecoder(Recording):
         plain_matmuls = settings.quantization not in ("int8", "nf4")
         return one_gpu and plain_matmuls and decoder.attention.kernels["cuda"].recordable
 
-    def __init__(self, decoder: FusedDecoder, device: torch.device, adapters: Adapters) -> None:
+    def __init__(
+        self, decoder: FusedDecoder, device: torch.device, adapters: Adapters, budget: int = 0
+    ) -> None:
+        """Batches of up to `budget` rows get graphs too, as far as a trial finds those faster."""
         self._decoder = decoder
+        self._kernels = decoder.attention.kernels[device.type]
         self._adapters = adapters
         self._device = device
-        self._stream = torch.cuda.Stream(device)
+        self._fewest_rows = dict.fromkeys(_SMALL_ROWS, 0)
+        """For each recorded size, the smallest batch that gains by being padded to it."""
+        try:
+            self._try_large_graphs(budget)
+        except Exception:  # for want of memory, most likely
+            logger.info("large batches get no more graphs", exc_info=True)
         self.record()
+
+    @property
+    def most_rows(self) -> int:
+        return max(self._fewest_rows)
 
     def discard(self) -> None:
         self._recordings: dict[int, _Recording] = {}
 
     def record(self) -> None:
-        self._pool = torch.cuda.graph_pool_handle()
-        with torch.cuda.device(self._device):
-            # Largest first, so that the others fit in the memory that it took.
-            self._recordings = {rows: self._record(rows) for rows in reversed(_ROWS)}
+        recorder = _Recorder(self._device)
+        # Largest first, so that the others fit in the memory that it took.
+        self._recordings = {rows: self._record(rows, recorder) for rows in reversed(self._fewest_rows)}
 
     def __call__(self, pack: Pack) -> Tensor:
-        rows = next((rows for rows in _ROWS if rows >= len(pack.token_ids)), None)
-        if rows is None or self._adapters.active or self._decoder.attention.pool.is_grown:
-            return self._decoder(pack)
-        recording = self._recordings[rows]
-        tables = self._tables(pack.padded(rows))
+        needed = len(pack.token_ids)
+        rows = next((rows for rows, fewest in self._fewest_rows.items() if fewest <= needed <= rows), None)
+        is_as_recorded = not (self._adapters.active or self._decoder.attention.pool.is_grown)
+        if rows and is_as_recorded and self._kernels.replays(pack.spans):
+            states = self._replay(self._recordings[rows], pack.padded(rows))
+            if states is not None:
+                return states
+        return self._decoder(pack)
+
+    def _replay(self, recording: _Recording, pack: Pack) -> Tensor | None:
+        tables = self._tables(pack)
         if any(len(tables[name]) > len(blank) for name, blank in recording.blank.items()):
-            return self._decoder(pack)
-        recording.tables.copy_(_fill(recording.blank, tables).pin_memory(), non_blocking=True)
-        recording.graph.replay()
+            return None
+        recording.tables.copy_(upload(_fill(recording.blank, tables), self._device))
+        recording.replay()
         return recording.states
 
     def _tables(self, pack: Pack) -> dict[str, Ints]:
-        attention = self._decoder.attention
-        return host_tables(pack, attention.kernels["cuda"], attention.shape)
+        return host_tables(pack, self._kernels, self._decoder.attention.shape)
 
-    def _record(self, rows: int) -> _Recording:
+    def _try_large_graphs(self, budget: int) -> None:
+        """Goes up in size until launching from Python keeps up with the device."""
+        for rows in [each for each in (*_LARGE_ROWS, budget) if _SMALL_ROWS[-1] < each <= budget]:
+            starts = range(0, rows, _SAMPLE_LENGTH)
+            lengths = [min(_SAMPLE_LENGTH, rows - start) for start in starts]
+            pack = build_pack(
+                [EngineInput([n] * size, [size - 1]) for n, size in enumerate(lengths)], PrefixCache(0)
+            )
+            replay = partial(self._replay, self._record(rows, _Recorder(self._device)), pack)
+            expected, found = self._decoder(pack), replay()
+            if found is None or not agrees(found[: len(expected)], expected, tolerance=0.1):
+                logger.warning("a graph of %d rows is not used, as its results differ", rows)
+                return
+            ratio = seconds_of(replay, self._device, 1) / seconds_of(
+                partial(self._decoder, pack), self._device, 1
+            )
+            if ratio >= 1:
+                return
+            self._fewest_rows[rows] = int(rows * ratio)  # Half the rows take at least half the time.
+
+    def _record(self, rows: int, recorder: "_Recorder") -> _Recording:
         pack = build_pack([EngineInput([0] * rows, [rows - 1])], PrefixCache(0))
         sample = self._tables(pack)
+        is_small = rows <= _SMALL_ROWS[-1]
+        sequences = _MOST_SEQUENCES if is_small else rows // _MOST_SEQUENCES
         lengths = dict.fromkeys(sample, rows) | {
-            "slot_mappings": _MOST_MAPPING_ENTRIES,
-            "spans": len(sample["spans"]) + _MOST_SEQUENCES,
-            "output_rows": _MOST_SEQUENCES,
-            "output_spans": _MOST_SEQUENCES,
+            "slot_mappings": _MOST_MAPPING_ENTRIES if is_small else 16 * rows,
+            "spans": len(sample["spans"]) + sequences,
+            "output_rows": sequences,
+            "output_spans": sequences,
         }
         blank = {name: np.zeros((lengths[name], *sample[name].shape[1:]), np.int32) for name in sample}
         blank["keep_slots"][:] = self._decoder.attention.spare_slot
-        tables = _fill(blank, sample).to(self._device)
-        placed = PlacedPack(pack, {self._device: split_tables(tables, blank)})
-        self._decoder.run(placed)  # compiles what it needs, which cannot happen while recording
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            states = self._decoder.run(placed)
-        return _Recording(graph, blank, tables, states)
+        tables = torch.from_numpy(_fill(blank, sample)).to(self._device)
+        # With no spans on the host, nothing that is recorded can depend on the sample's.
+        host = replace(pack, spans=pack.spans[:0], output_spans=pack.output_spans[:0])
+        placed = PlacedPack(host, {self._device: split_tables(tables, blank)})
+        replay, states = recorder.record(partial(self._decoder.run, placed))
+        return _Recording(replay, blank, tables, states)
 
 
-def _fill(blank: dict[str, Ints], tables: dict[str, Ints]) -> Tensor:
+class _Recorder:
+    """Records graphs that share their memory."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream = torch.cuda.Stream(device)
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def record(self, run: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
+        """Returns the function that replays the run, and the tensor that it fills."""
+        with torch.cuda.device(self._device):
+            run()  # compiles what it needs, which cannot happen while recording
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                return graph.replay, run()
+
+
+def _fill(blank: dict[str, Ints], tables: dict[str, Ints]) -> Ints:
     filled = {name: np.concatenate([table, blank[name][len(table) :]]) for name, table in tables.items()}
-    return torch.from_numpy(join_tables(filled))
+    return join_tables(filled)

@@ -18,7 +18,7 @@ from rewardserve.models.engine.prefix.packing import (
 from rewardserve.models.engine.prefix.pieces import Hold
 from rewardserve.models.engine.prefix.pool import KeyValuePool
 from rewardserve.models.engine.runners.base import StartedBatch
-from rewardserve.models.engine.runners.heads import apply_heads
+from rewardserve.models.engine.runners.heads import apply_heads, apply_heads_apart
 
 TreeDecoder = Callable[[Pack], Tensor]
 """Returns the final states of a pack's `output_rows`, which other rows may follow."""
@@ -78,6 +78,8 @@ class TreeRunner:
     round_rows: Callable[[int], int] = int
     """Rounds a row count up to one that the matmul kernels are ready for."""
     splitter: TreeSplitter | None = None
+    heads_apart: bool = False
+    """True if the heads' outputs have to be the same, bit for bit, in any batch."""
 
     def new_budget(self) -> TreeBudget:
         return TreeBudget(self.cache, self.budget)
@@ -90,7 +92,8 @@ class TreeRunner:
         if self.splitter:
             self.splitter.fit_pools()
         states = self.decoder(pack.padded(self.round_rows(len(pack.token_ids))))
-        started = apply_heads(sequences, states, pack.outputs, pack.computed, pack.cached_tokens)
+        heads = apply_heads_apart if self.heads_apart else apply_heads
+        started = heads(sequences, states, pack.outputs, pack.computed, pack.cached_tokens)
         self.cache.commit()
         if self.splitter:
             self.splitter.shrink_if_unused(pack)

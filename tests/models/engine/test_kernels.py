@@ -7,7 +7,14 @@ from rewardserve.models.engine.kernels.native import NativeKernels
 from rewardserve.models.engine.kernels.portable import Kernels
 from rewardserve.models.engine.runners.attention import HeadShape
 from rewardserve.models.engine.weights.prepacked import PrepackedLinear, round_rows, works_here
-from tests.support.models.kernels import RULES, check_attention, check_row_steps
+from tests.support.models.kernels import (
+    RULES,
+    SHAPE,
+    check_attention,
+    check_fixed_order_attention,
+    check_matmul,
+    check_row_steps,
+)
 
 
 @pytest.fixture(params=[torch.float32, torch.bfloat16], ids=str)
@@ -50,6 +57,14 @@ def test_matmuls(matmul, rows, width, biased):
     expected = inputs.double() @ weight.double().T + bias
     actual = linear(weight, bias if biased else None)(inputs)
     torch.testing.assert_close(actual.double(), expected, atol=2e-4, rtol=0)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
+@pytest.mark.parametrize("rule", RULES)
+def test_the_native_kernels_sum_in_a_fixed_order(rule):
+    kernels = NativeKernels(torch.float32, 32)
+    check_fixed_order_attention(kernels, "cpu", torch.float32, RULES[rule], SHAPE, length=300)
+    check_matmul(kernels, "cpu", torch.float32)
 
 
 def test_onednn_is_shown_few_row_counts():

@@ -3,13 +3,15 @@
 import numpy as np
 import torch
 
+from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.kernels.portable import AttentionSpec, Norm, Rotation
 from rewardserve.models.engine.prefix.cache import PrefixCache
 from rewardserve.models.engine.prefix.packing import build_pack
 from rewardserve.models.engine.runners.attention import HeadShape, TreeAttention
-from tests.support.models.decoders import VOCABULARY, random_tree
+from tests.support.models.decoders import VOCABULARY, group, random_tree
 
 TOLERANCES = {torch.float32: 2e-5, torch.bfloat16: 4e-2, torch.float16: 5e-3}
+SHAPE = HeadShape(6, 2, 32)
 RULES = {
     "causal": AttentionSpec(0.2),
     "window": AttentionSpec(0.2, window=37),
@@ -23,7 +25,7 @@ def assert_close(actual, expected, dtype):
     torch.testing.assert_close(actual.cpu().double(), expected, atol=tolerance, rtol=tolerance)
 
 
-def check_attention(kernels, device, dtype, rule, shape=HeadShape(6, 2, 32), longest_branch=200):  # noqa: B008
+def check_attention(kernels, device, dtype, rule, shape=SHAPE, longest_branch=200, batches=None):
     """Two batches, the second leaning on what the first left in the cache."""
     torch.manual_seed(0)
     device = torch.empty(0, device=device).device
@@ -34,7 +36,7 @@ def check_attention(kernels, device, dtype, rule, shape=HeadShape(6, 2, 32), lon
     placed_rule = rule._replace(sinks=None if rule.sinks is None else rule.sinks.to(device))
     first = random_tree(1, 5, longest_branch)
     second = random_tree(2, 5, longest_branch, stems=[sequence.token_ids for sequence in first])
-    for sequences in (first, second):
+    for sequences in batches or (first, second):
         pack = build_pack(sequences, cache)
         placed = attention.place(pack)
         rows = by_token[pack.token_ids].to(device)
@@ -91,3 +93,81 @@ def check_row_steps(kernels, device, dtype, width=96):
     turned = torch.complex(*normed.chunk(2, -1)) * torch.exp(1j * angles[:, None, : width // 2].double())
     assert_close(rotated[:, :4], torch.cat([turned.real, turned.imag], dim=-1), dtype)
     assert torch.equal(rotated[:, 4].cpu(), heads[:, 4])
+
+
+def long_trees(stem):
+    """Two batches: a long run with branches, and then more of both on top of what the cache has kept."""
+    first = [*group(stem, 5, 30), *group(20, 2, seed=1)]
+    known = first[0].token_ids[:stem]
+    branches = [EngineInput([*known, token, *range(30)], [stem + 30]) for token in range(40, 45)]
+    run = np.random.default_rng(2).integers(VOCABULARY, size=stem)
+    return first, [*branches, EngineInput([*known[: stem - 7], *run], range(stem - 7, 2 * stem - 7))]
+
+
+def check_long_runs(kernels, candidate, device, dtype, shape, stem=300):
+    """Lowers the candidate's thresholds, so that it takes runs that are quick to check."""
+    candidate.least_pairs, candidate.fewest_queries = 0, 100
+    kernels.long_runs, served, attend = candidate, [], candidate.attend
+    candidate.attend = lambda *arguments: served.append(attend(*arguments)) or served[-1]
+    check_attention(kernels, device, dtype, RULES["causal"], shape, batches=long_trees(stem))
+    assert served[0] is not None
+    assert served[2] is not None
+    assert kernels.long_runs is candidate
+
+
+def check_fixed_order_attention(kernels, device, dtype, rule, shape, length=150):
+    """One sequence's bits: whole, after a sibling that computes its opening, and from the cache."""
+    torch.manual_seed(0)
+    device = torch.empty(0, device=device).device
+    by_token = torch.randn(VOCABULARY, shape.query_heads + 2 * shape.key_heads, shape.width).to(device, dtype)
+    ids = np.random.default_rng(0).integers(1, VOCABULARY, size=length)
+    probe, sibling = EngineInput(ids, range(length - 20, length)), EngineInput([*ids[:71], 0], [71])
+    seen = []
+    for batches in ([[probe]], [[sibling, probe]], [[EngineInput(ids[:-37], [0])], [probe]]):
+        cache = PrefixCache(length)
+        attention = TreeAttention(shape, [device], {device.type: kernels}, dtype, cache.capacity)
+        for sequences in batches:
+            pack = build_pack(sequences, cache)
+            queries, keys_values = by_token[pack.token_ids].split([shape.query_heads, 2 * shape.key_heads], 1)
+            attended = attention.attend(
+                0, queries, keys_values.unflatten(1, (2, -1)), attention.place(pack), rule
+            )
+        seen.append(attended[pack.output_rows][pack.outputs[-20:]])
+    assert pack.cached_tokens == length - 37
+    assert torch.equal(seen[0], seen[1])
+    assert torch.equal(seen[0], seen[2])
+
+
+def check_matmul(kernels, device, dtype, rows=150):
+    """Its values, and that a row's bits depend on neither its place nor the number of rows."""
+    torch.manual_seed(0)
+    inputs, weight, bias = (torch.randn(size).to(dtype) for size in ((rows, 72), (192, 72), (192,)))
+    matmul = kernels.linear(weight.to(device) / 8, bias.to(device))
+    together = matmul(inputs.to(device))
+    assert_close(together, inputs.double() @ weight.double().T / 8 + bias, dtype)
+    for part in (slice(rows - 1, rows), slice(5, 44)):
+        assert torch.equal(matmul(inputs[part].to(device)), together[part])
+
+
+def check_fused_matmuls(fused, device, dtype, rows=150, head_width=32):
+    torch.manual_seed(0)
+    inputs, weight, bias = (
+        torch.randn(size) for size in ((rows, 72), (5 * head_width, 72), (5 * head_width,))
+    )
+    inputs, weight, bias = inputs.to(dtype), (weight / 8).to(dtype), bias.to(dtype)
+    product, placed = (
+        inputs.double() @ weight.double().T + bias,
+        [each.to(device) for each in (inputs, weight, bias)],
+    )
+    gates, ups = product.chunk(2, dim=1)
+    assert_close(fused.gated(*placed), gates / (1 + (-gates).exp()) * ups, dtype)
+
+    heads, angles = product.view(rows, 5, -1), torch.randn(rows, head_width // 2)
+    by = Rotation(*(each.repeat(1, 2).to(device) for each in (angles.cos(), angles.sin())))
+    scale = torch.randn(head_width)
+    normed = torch.cat([_rms_norm(heads[:, :3], scale), _rms_norm(heads[:, 3:4], -scale)], dim=1)
+    norms = (Norm(scale.to(device), 1e-5), Norm(-scale.to(device), 1e-5))
+    for given, unturned in ((norms, normed), (None, heads[:, :4])):
+        turned = torch.complex(*unturned.chunk(2, -1)) * torch.exp(1j * angles[:, None].double())
+        expected = torch.cat([torch.cat([turned.real, turned.imag], dim=-1), heads[:, 4:]], dim=1)
+        assert_close(fused.rotated(*placed, 3, 1, by, given), expected, dtype)
