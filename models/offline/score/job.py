@@ -86,6 +86,8 @@ class ScoreJob:
     """The target's truncation option, which a resumed job has to share."""
     types: Callable[[], Mapping[str, Any]] = dict
     """The Arrow types of the input's columns, which Parquet output keeps."""
+    other_options: Mapping[str, Any] = field(default_factory=dict)
+    """The target's other options, which a resumed job has to share too."""
 
     @property
     def resume_path(self) -> Path:
@@ -150,7 +152,8 @@ class ScoreJob:
             ) from None
 
     def _options(self) -> dict[str, Any]:
-        return {"score_column": self.shaper.column, "details": self.shaper.details, **asdict(self.selection)}
+        shaping = {"score_column": self.shaper.column, "details": self.shaper.details}
+        return {**shaping, **asdict(self.selection), **self.other_options}
 
     def _rows(self) -> Iterator[InputRow]:
         return map(InputRow.of, self.read())
@@ -198,8 +201,8 @@ class ScoreJob:
         # A pair that fits scores the same under any truncation, so a job may gain the one that it lacked.
         if others := truncations - {self.truncation}:
             raise self._refusal(f"with another --truncation ({json.dumps(others.pop())})")
-        for name, before in earlier["options"].items():
-            if before != job["options"][name]:
+        for name, before in {**dict.fromkeys(self.other_options), **earlier["options"]}.items():
+            if before != job["options"].get(name):
                 raise self._refusal(f"with another --{name.replace('_', '-')} ({json.dumps(before)})")
         return rows, so_far.responses
 

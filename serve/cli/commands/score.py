@@ -14,7 +14,13 @@ from rewardserve.models.offline.data.writing import check_writable
 from rewardserve.models.offline.score.job import ScoreJob, Summary
 from rewardserve.models.offline.score.selection import Selection
 from rewardserve.models.offline.score.shaping import Shaper
-from rewardserve.serve.cli.file_flags import FILE_HELP, count, records_from
+from rewardserve.serve.cli.file_flags import (
+    FILE_HELP,
+    add_trajectory_flags,
+    count,
+    options_from,
+    records_from,
+)
 from rewardserve.serve.cli.targets import add_target_flags, open_target
 from rewardserve.serve.cli.terminal import print_table
 
@@ -32,6 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--threshold", type=_finite, metavar="X", help="keep only what scores at least X")
     add("--min-margin", type=_finite, default=0.0, metavar="X", help="keep only pairs at least X apart")
     add("--details", action="store_true", help="also write token counts, warnings and what the kind adds")
+    add_trajectory_flags(parser)
     add("--score-column", default="score", metavar="NAME", help="default: score")
     add("--on-error", choices=["fail", "null"], default="fail", help="for a pair that cannot be scored")
     add("--overwrite", action="store_true", help="replace OUT if it exists")
@@ -42,13 +49,17 @@ def run(arguments: Namespace) -> None:
     if arguments.min_margin and not arguments.pairs:
         raise DataError("--min-margin goes with --pairs")
     quiet = chain([False], repeat(True))  # The file is read several times, and its notes are shown once.
+    details = bool(arguments.details or arguments.per_turn or arguments.per_token)
+    options = options_from(arguments)
+    truncation = options.pop("truncation", None)
     job = ScoreJob(
         lambda: records_from(arguments, quiet=next(quiet)),
         arguments.output,
-        Shaper(arguments.score_column, arguments.details, errors=arguments.on_error == "null"),
+        Shaper(arguments.score_column, details, errors=arguments.on_error == "null"),
         Selection(arguments.best, arguments.threshold, arguments.pairs, arguments.min_margin),
-        arguments.truncation,
+        truncation,
         lambda: column_types(arguments.file),
+        options,
     )
     _check_paths(arguments.file, job, arguments.overwrite)
     summary = job.run(lambda: open_target(arguments), arguments.restart)

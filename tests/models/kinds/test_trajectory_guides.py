@@ -38,16 +38,26 @@ def test_each_value_is_of_the_state_before_its_token(tmp_path):
     assert found["values"] == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_score_command_takes_the_options_from_a_models_defaults(tmp_path):
+def score_row(folder, row, *flags):
+    rows, scored = folder / "rows.jsonl", folder / "scored.jsonl"
+    rows.write_text(json.dumps(row))
+    assert main(["score", str(folder), str(rows), "-o", str(scored), "--overwrite", *flags]) == 0
+    return json.loads(scored.read_text())
+
+
+def test_the_score_command_gives_scores_for_turns_and_values_for_ids(tmp_path):
     messages = [*chat("why", "ok"), turn("tool", "x" * 900), turn("assistant", "yes"), turn("tool", "done")]
-    folder, defaults = str(save_classifier(tmp_path / "model")), {"per_turn": True, "truncation": "middle"}
-    config, rows, scored = (tmp_path / name for name in ("models.yaml", "rows.jsonl", "scored.jsonl"))
-    config.write_text(json.dumps({"models": [{"path": folder, "max_length": 200, "defaults": defaults}]}))
-    rows.write_text(json.dumps({"messages": messages}))
-    assert main(["score", "--config", str(config), str(rows), "-o", str(scored), "--details"]) == 0
-    with load(folder, max_length=200) as model:
-        expected = model.score(
-            [{"messages": messages[:end]} for end in (2, 4, 5)], truncation="middle"
-        ).scores
-    row = json.loads(scored.read_text())
-    assert [*row["score_details"]["turn_scores"], row["score"]] == pytest.approx(expected, abs=1e-4)
+    with load(save_classifier(tmp_path), max_length=200) as model:
+        turns = model.score([{"messages": messages[:end]} for end in (2, 4, 5)], truncation="middle").scores
+        values = model.score([{"token_ids": [5]}, {"token_ids": [5, 6]}]).scores
+    row = score_row(tmp_path, {"messages": messages}, "--max-length=200", "--truncation=middle", "--per-turn")
+    assert [*row["score_details"]["turn_scores"], row["score"]] == pytest.approx(turns, abs=1e-4)
+    row = score_row(tmp_path, {"token_ids": [5, 6]}, "--per-token")
+    assert row["score_details"]["token_values"] == pytest.approx(values, abs=1e-4)
+
+
+def test_the_score_command_can_fail_a_row_whose_content_was_dropped(tmp_path):
+    row = {"messages": [turn("user", "why", name="Ann"), turn("assistant", "no")]}
+    row = score_row(save_classifier(tmp_path), row, "--on-dropped=error", "--on-error=null")
+    assert row["score"] is None
+    assert "prompt[0].name" in row["score_error"]

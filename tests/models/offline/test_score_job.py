@@ -250,6 +250,7 @@ def test_a_damaged_line_is_scored_again(job):
         (MANY, ["--rows", 9], "f1", "other input"),
         (MANY, ["--threshold", 0], "f1", "another --threshold"),
         (MANY, ["--details"], "f1", "another --details"),
+        (MANY, ["--on-dropped", "error"], "f1", "another --on-dropped"),
     ],
 )
 def test_another_job_is_not_resumed(job, rows, flags, fingerprint, message):
