@@ -34,6 +34,8 @@ FLAGS_OF_OTHER_PROGRAMS = {
     "--build-arg",
     "--custom-rm-path",
     "--data",
+    "--group-rm",
+    "--mixed",
     "--reward",
     "--reward-key",
     "--rollout-skip-special-tokens",
