@@ -7,6 +7,7 @@ therefore stays valid, and only a part that remembers addresses has to know abou
 import ctypes
 import gc
 import logging
+import platform
 import tempfile
 import threading
 from abc import ABC, abstractmethod
@@ -103,11 +104,13 @@ class Offloaded:
 
 
 def release_unused_memory(*, with_workspaces: bool = False) -> None:
-    """Gives the GPU back whatever this process has reserved and no tensor uses.
+    """Gives back the host and GPU memory that this process has reserved and no tensor uses.
 
     Freeing cuBLAS's workspaces too is safe only if the process has no CUDA graph left, not even a trainer's.
     """
     gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # It would keep the freed weights' pages for its own later use.
+        ctypes.CDLL(None).malloc_trim(0)
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call, unused-ignore]
         if with_workspaces:  # One that was cut from a large block keeps the whole block reserved.
             torch._C._cuda_clearCublasWorkspaces()
