@@ -169,7 +169,11 @@ class WideTiles:
 
     def _are_long(self, spans: Ints) -> NDArray[np.bool_]:
         _, queries, position, *_ = spans.T
-        return np.logical_and(2 * queries >= self._wide.columns, position + queries >= 8 * self._wide.keys)
+        fills_tiles, has_many_keys = (
+            2 * queries >= self._wide.columns,
+            position + queries >= 8 * self._wide.keys,
+        )
+        return np.asarray(fills_tiles & has_many_keys)
 
 
 def _attend(

@@ -15,7 +15,8 @@ def is_batch_invariant(runner: Runner, vocabulary: int, max_length: int) -> bool
     """Runs a sequence alone, then from the cache, then beside another that computes its opening."""
     random = np.random.default_rng(0)
     ids, stranger = (
-        random.integers(1, vocabulary, size=size)[:max_length] for size in (_STEM + _BRANCH, _STRANGER)
+        random.integers(1, vocabulary, size=size, dtype=np.int32)[:max_length]
+        for size in (_STEM + _BRANCH, _STRANGER)
     )
     stem = len(ids) * _STEM // (_STEM + _BRANCH)
     probe = EngineInput(ids, [len(ids) - 1], reusable=stem)
