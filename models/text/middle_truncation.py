@@ -56,7 +56,7 @@ class MiddleTruncator:
 
     def cut(self) -> Written | None:
         """Returns the pairs written to fit, or None if what must be kept is too long."""
-        latest = max(_SHORTEST_USER_MESSAGE, self._limit.tokens)  # About a quarter of the room.
+        latest = max(_SHORTEST_USER_MESSAGE, self._limit.tokens // 2)  # Half the room, in dense text.
         steps, least = self._steps, _Lengths(_SHORTEST_RESULT, _SHORTEST_USER_MESSAGE, latest)
         if not self._fits(steps, least):
             if not self.would_do():

@@ -57,7 +57,7 @@ class VerbatimEncoder:
         self._backend.no_truncation()
         if post_processor is not None:
             self._backend.post_processor = post_processor
-        self._frames = {1: self._frame("a"), 2: self._frame("a", "b")}
+        self._frames = {1: self._frame("a", None), 2: self._frame("a", "b")}
 
     def encode(self, given: PoolingInput) -> VerbatimIds:
         side = given.cut.side if given.cut else "right"
@@ -81,9 +81,9 @@ class VerbatimEncoder:
         ids, types = (_kept(each, kept, side) for each in _filled(frame, parts))
         return VerbatimIds(array("i", ids), types, length - kept)
 
-    def _frame(self, *samples: str) -> list[_Slot]:
+    def _frame(self, first: str, second: str | None) -> list[_Slot]:
         """Learns where the special tokens go. The library's own truncation is quadratic for a long pair."""
-        sample = self._backend.encode(*samples)
+        sample = self._backend.encode(first, second)
         slots = [
             _Slot(token_id if text is None else None, place if text is None else text, type_id)
             for place, (token_id, text, type_id) in enumerate(

@@ -81,7 +81,7 @@ class ClassifyBody(_Common):
     def to_reply(self, result: Pooling) -> object:
         labels = result.head.labels
         data = [
-            {"label": labels[each.argmax()], "probs": each.tolist(), "num_classes": len(each)}
+            {"label": labels[int(each.argmax())], "probs": each.tolist(), "num_classes": len(each)}
             for each in self.outputs(result)
         ]
         return self.listing("classify", result, data)

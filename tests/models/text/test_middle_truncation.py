@@ -64,6 +64,13 @@ def test_observations_in_user_messages_are_cut_too_but_the_task_is_not():
     assert cut(tokenizer, {"messages": whole}, len(expected)).token_ids == expected
 
 
+def test_a_vast_last_observation_leaves_room_for_earlier_steps():
+    whole = chat("Fix it.", "first", "x" * 9000, "second", "y" * 9000, "done")
+    assert re.search(
+        r"(?s)first.*x\[.*second.*y\[.*done", cut(chat_tokenizer(), {"messages": whole}, 4000).text
+    )
+
+
 def test_old_steps_go_before_the_users_words_are_cut_to_scraps():
     tokenizer, old, latest = chat_tokenizer(), "o" * 450, " sky" * 200
     whole = chat("hi", "a" * 200, old, "b", old, "c", latest, "d")
