@@ -103,10 +103,16 @@ class EndpointGenerator(Generator):
         return replace(result, is_shared=is_repeat) if isinstance(result, Completion) else result
 
     async def _complete(self, request: SampleRequest) -> SampleResult:
-        hosts = list(self._hosts)
+        broken: dict[Host, str] = {}
         while True:
             used = self._format
-            host, reply = await self._send(request, used, hosts)
+            try:
+                host, reply = await self._send(
+                    request, used, [one for one in self._hosts if one not in broken]
+                )
+            except UnavailableError as error:
+                problems = "; at another URL, ".join([error.message, *broken.values()])
+                raise UnavailableError(error.code, problems, error.retry_after) from None
             if reply.completion:
                 return reply.completion
             try:
@@ -114,8 +120,8 @@ class EndpointGenerator(Generator):
                     await self._require_accepted_format(request, used, host)
             except UnavailableError as error:
                 self._rest(host, str(error))
-                hosts.remove(host)
-                if not hosts:
+                broken[host] = error.message
+                if len(broken) == len(self._hosts):
                     raise
             else:
                 if self._format is used:
@@ -147,11 +153,13 @@ class EndpointGenerator(Generator):
     ) -> tuple[Host, Reply]:
         """Returns a reply that has a sample or may be about the input, trying again through short outages."""
         failures, successes, left = 0, self._successes, list(hosts)
+        problems: dict[Host, str] = {}
         for attempt in range(1, _ATTEMPTS_WHILE_OTHERS_SUCCEED + 1):
             replies = await self._post_until_answered(request, request_format, left)
             for host, reply in replies.items():
                 if reply.is_answer or (failures == _ATTEMPTS - 1 and reply.crashed_on_the_input):
                     return host, reply
+            problems |= {host: self._problem(reply) for host, reply in replies.items()}
             left = [host for host, reply in replies.items() if self._may_pass(reply)]
             reply = min(replies.values(), key=lambda one: (one.needs_operator, one.retry_after or 0))
             is_rate_limit = any(one.status == 429 for one in replies.values())
@@ -161,10 +169,10 @@ class EndpointGenerator(Generator):
                 break
             if reply.retry_after is None:
                 await asyncio.sleep(_FIRST_PAUSE_SECONDS * attempt * random.uniform(0.5, 1))
+        message = "the endpoint " + "; at another URL, it ".join(dict.fromkeys(problems.values()))
         if reply.needs_operator:
-            raise UnavailableError("endpoint_failed", f"the endpoint {self._problem(reply)}")
-        message = f"at attempt {attempt}, the endpoint {self._problem(reply)}"
-        raise UnavailableError("endpoint_unavailable", message, reply.retry_after)
+            raise UnavailableError("endpoint_failed", message)
+        raise UnavailableError("endpoint_unavailable", f"at attempt {attempt}, {message}", reply.retry_after)
 
     async def _post_until_answered(
         self, request: SampleRequest, request_format: RequestFormat, hosts: Sequence[Host]

@@ -365,6 +365,14 @@ def test_a_url_that_fails_is_rested_and_costs_no_item_its_score(endpoint, other,
             model.score([PAIR], on_error=-10)
 
 
+@pytest.mark.parametrize("status", [404, 422])
+def test_a_url_that_is_down_does_not_hide_what_another_refuses(endpoint, other, status):
+    endpoint.reply, other.reply = lambda body: error(status, "no such field"), lambda body: error(503, "busy")
+    with on_both(endpoint, other) as model, pytest.raises(UnavailableError) as caught:
+        model.score([PAIR], on_error=-10)
+    assert [cause for cause in ("no such field", "busy") if cause not in caught.value.message] == []
+
+
 def test_a_silent_or_absent_url_is_passed_over_and_one_that_is_back_is_used(endpoint, other, monkeypatch):
     monkeypatch.setattr(hosts, "REST_SECONDS", 0)
     released = threading.Event()
