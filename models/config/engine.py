@@ -29,4 +29,4 @@ class EngineSettings(Record):
     """The memory that the model may take on each GPU, in MiB. Batches and the prefix cache are sized to fit.
     """
     deterministic: bool = False
-    """Gives bit-identical scores whatever else is being scored, at the cost of all batching and sharing."""
+    """Gives bit-identical scores whatever else is being scored. Some models give up batching for it."""

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -21,6 +21,8 @@ from rewardserve.models.engine.architectures import (
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.kernels import choose_kernels
 from rewardserve.models.engine.kernels.portable import Kernels
+from rewardserve.models.engine.kernels.tiles import LONG_RUN_PAIRS
+from rewardserve.models.engine.kernels.trials import choose_long_runs
 from rewardserve.models.engine.prefix.cache import PrefixCache
 from rewardserve.models.engine.prefix.stems import Snapshots, with_stems
 from rewardserve.models.engine.runners.adapted import AdaptedRunner
@@ -30,6 +32,7 @@ from rewardserve.models.engine.runners.forked import ForkedRunner, ForkSplitter
 from rewardserve.models.engine.runners.fused import FusedDecoder
 from rewardserve.models.engine.runners.graphs import GraphedDecoder
 from rewardserve.models.engine.runners.hf_decoder import HuggingFaceDecoder, text_model_of
+from rewardserve.models.engine.runners.invariance import adapted_alone, is_batch_invariant
 from rewardserve.models.engine.runners.long_rope import LongRope
 from rewardserve.models.engine.runners.padded import PaddedRunner
 from rewardserve.models.engine.runners.resumable import ResumableModel
@@ -58,6 +61,8 @@ class Backend:
     output_device: torch.device
     kernels: dict[str, str] = field(default_factory=dict)
     prepare: Prepare = list
+    batch_invariant: bool = False
+    """True if no bit of an output depends on the batch, so that `deterministic` can keep batching."""
 
 
 def open_backend(
@@ -76,7 +81,7 @@ def open_backend(
         notes.append(note)
     obstacle = "it is not a causal decoder" if whole_classifier else obstacle_to_sharing(config)
     if not obstacle and (name := tree_backend_of(config)):
-        build = partial(_tree_backend, name, model, settings, notes)
+        build = partial(_tree_backend, name, model, settings, max_length, notes)
         check = partial(SelfCheck, model, settings, max_length, _TREE_TOLERANCE)
         if backend := _checked("The prefix tree", build, check, notes):
             return backend
@@ -166,19 +171,29 @@ def _length_marker(model: Any, adapters: Adapters) -> Prepare:
 
 
 @torch.inference_mode()
-def _tree_backend(name: TreeBackend, model: Any, settings: EngineSettings, notes: list[str]) -> Backend:
+def _tree_backend(
+    name: TreeBackend, model: Any, settings: EngineSettings, max_length: int, notes: list[str]
+) -> Backend:
     dtype, text_model = getattr(torch, settings.dtype), text_model_of(model)
     layout = CacheLayout(text_model)
     budget = hardware.batch_tokens(settings, model.config)
+    unquantized = settings.quantization == "none" and not saved_format(model.config)
+    fixed_order = settings.deterministic and name == "fused" and unquantized
+    kernels = {
+        shape: _kernels_for(layout.devices, dtype, shape, notes, fixed_order) for shape in layout.caches
+    }
+    fixed_order = fixed_order and all(each.fixed_order for own in kernels.values() for each in own.values())
     bytes_per_token = layout.values_per_token * dtype.itemsize
-    slots = hardware.cached_tokens(settings, bytes_per_token)
+    slots = (
+        hardware.cached_tokens(settings, bytes_per_token) if fixed_order or not settings.deterministic else 0
+    )
     attentions = {
-        shape: TreeAttention(shape, devices, _kernels_for(layout.devices, dtype, shape, notes), dtype, slots)
+        shape: TreeAttention(shape, devices, kernels[shape], dtype, slots)
         for shape, devices in layout.caches.items()
     }
     attention, device = attentions[layout.layers[0].shape], layout.devices[0]
     adapters = Adapters(model)
-    projector = Projector(settings, attention.kernels, adapters)
+    projector = Projector(settings, attention.kernels, adapters, fixed_order)
     described = {"layers": attention.kernels[device.type].name, "products": projector.name}
 
     decoder: TreeDecoder
@@ -188,18 +203,64 @@ def _tree_backend(name: TreeBackend, model: Any, settings: EngineSettings, notes
         decoder = HuggingFaceDecoder(model, layout, attentions, projector)
     notes += projector.speed_notes()
     projector.warm_up()
+    if not settings.deterministic:  # A choice made by the clock could differ between two starts.
+        described |= _run_trials(decoder, attentions.values(), device, budget, max_length)
     if isinstance(decoder, FusedDecoder) and GraphedDecoder.suits(decoder, layout.devices, settings):
-        decoder = GraphedDecoder(decoder, device, adapters)
-        described["small passes"] = "CUDA graphs"
+        may_try = not (settings.deterministic or settings.gpu_memory_mb)
+        decoder = GraphedDecoder(decoder, device, adapters, budget if may_try else 0)
+        described["small passes"] = f"CUDA graphs of up to {decoder.most_rows} tokens"
     cache = PrefixCache(slots, hardware.held_tokens(settings, bytes_per_token))
     splitter = TreeSplitter(cache, budget, [each.pool for each in attentions.values()])
-    runner = AdaptedRunner(TreeRunner(decoder, cache, budget, projector.round_rows, splitter), adapters)
-    output_device = text_model.norm.weight.device
-    return Backend(name, runner, budget, output_device, described, _length_marker(model, adapters))
+    runner = TreeRunner(decoder, cache, budget, projector.round_rows, splitter, projector.fixed_order)
+    mark, output_device = _length_marker(model, adapters), text_model.norm.weight.device
+    backend = Backend(name, AdaptedRunner(runner, adapters), budget, output_device, described, mark)
+    if not settings.deterministic:
+        return backend
+    return _batching_if_invariant(
+        backend, projector.fixed_order, text_model.config.vocab_size, max_length, notes
+    )
+
+
+def _run_trials(
+    decoder: TreeDecoder,
+    attentions: Iterable[TreeAttention],
+    device: torch.device,
+    budget: int,
+    max_length: int,
+) -> dict[str, str]:
+    """Tries the kernels that are faster only on some machines, and describes those that are kept."""
+    kept = {}
+    for attention in attentions if max_length**2 > LONG_RUN_PAIRS else ():
+        kernels, shape = attention.kernels[device.type], attention.shape
+        if name := choose_long_runs(
+            kernels, device, attention.dtype, shape.group, shape.key_heads, shape.width
+        ):
+            kept["long runs"] = name
+    if isinstance(decoder, FusedDecoder) and (steps := decoder.try_fused_matmuls(budget)):
+        kept["inside the matmuls"] = " and ".join(steps)
+    return kept
+
+
+def _batching_if_invariant(
+    backend: Backend, fixed_order: bool, vocabulary: int, max_length: int, notes: list[str]
+) -> Backend:
+    """Lets a deterministic backend keep batching, if its kernels promise the same bits and a check agrees."""
+    if fixed_order and is_batch_invariant(backend.runner, vocabulary, max_length):
+        return replace(
+            backend, prepare=lambda inputs: adapted_alone(backend.prepare(inputs)), batch_invariant=True
+        )
+    reason = "gave other bits in another batch" if fixed_order else "do not sum in a fixed order"
+    notes.append(
+        f"Deterministic inputs run one to a batch and share no prefix, as this model's kernels {reason}."
+    )
+    return backend
 
 
 def _kernels_for(
-    devices: Sequence[torch.device], dtype: torch.dtype, shape: HeadShape, notes: list[str]
+    devices: Sequence[torch.device], dtype: torch.dtype, shape: HeadShape, notes: list[str], fixed_order: bool
 ) -> dict[str, Kernels]:
     one_of_each = {device.type: device for device in devices}
-    return {name: choose_kernels(device, dtype, shape.width, notes) for name, device in one_of_each.items()}
+    return {
+        name: choose_kernels(device, dtype, shape.width, notes, fixed_order=fixed_order)
+        for name, device in one_of_each.items()
+    }

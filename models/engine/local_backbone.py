@@ -58,7 +58,8 @@ class LocalBackbone:
         self.check_adapter = backend.runner.adapters.check
         """Raises LoadError for an adapter that was made for another model."""
         self._prepare = backend.prepare
-        self._loaded = _LoadedModel(backend.runner, one_per_batch=settings.deterministic)
+        one_per_batch = settings.deterministic and not backend.batch_invariant
+        self._loaded = _LoadedModel(backend.runner, one_per_batch=one_per_batch)
         self.observers = self._loaded.observers
         """Functions that are called after each batch, on the device's thread."""
         self._adapter: Adapter | None = None

@@ -143,7 +143,9 @@ class ForkedRunner:
         for index, sequence in enumerate(sequences):
             copies.setdefault(identity_of(sequence), []).append(index)
         readings = [_reading_of([sequences[index] for index in group]) for group in copies.values()]
-        cached_tokens = sum(self.snapshots.known_tokens(reading.sequence) for reading in readings)
+        cached_tokens = sum(
+            max(self.snapshots.known_tokens(each.sequence) - each.sequence.covered, 0) for each in readings
+        )
         self._run(readings)
 
         rows: list[NDArray[np.integer]] = [np.empty(0, np.int32)] * len(sequences)

@@ -1,28 +1,34 @@
 """Runs the Llama layer, which Mistral, Qwen2 and Qwen3 share, in four matmuls and five kernels."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from rewardserve.models.core.watchdog import progressed
-from rewardserve.models.engine.kernels.portable import AttentionSpec, Norm, Rotation
+from rewardserve.models.engine.kernels.portable import AttentionSpec, FusedMatmuls, Norm, Rotation, Rows
+from rewardserve.models.engine.kernels.trials import winner
 from rewardserve.models.engine.prefix.packing import Pack
 from rewardserve.models.engine.runners.attention import PlacedPack, TreeAttention
-from rewardserve.models.engine.weights.projections import Projection, Projector
+from rewardserve.models.engine.weights.projections import Joined, Projection, Projector
+
+_FEWEST_ROWS_TO_FUSE = 2049
+_MOST_TRIAL_ROWS = 8192
 
 
 @dataclass(frozen=True)
 class _Layer:
     attention_norm: Norm
-    query_key_value: Projection
+    query_key_value: Joined
     head_norms: tuple[Norm, Norm] | None
     spec: AttentionSpec
     attention_out: Projection
     mlp_norm: Norm
-    gate_up: Projection
+    gate_up: Joined
     down: Projection
 
 
@@ -35,6 +41,9 @@ class FusedDecoder:
         self._rotary = model.rotary_emb
         self._final_norm = _norm(model.norm)
         self._qkv_dtype, self._matmul_dtype = projector.qkv_input_dtype, projector.input_dtype
+        self._is_adapted = projector.is_adapted
+        self._rotating: FusedMatmuls | None = None
+        self._gating: FusedMatmuls | None = None
         self._layers = []
         while len(model.layers):
             self._layers.append(_fuse(model.layers.pop(0), model.config, projector))
@@ -58,7 +67,29 @@ class FusedDecoder:
             progressed()
         norm = self._final_norm
         states = (residual if update is None else residual + update).to(norm.weight.device)
-        return torch.rms_norm(states, norm.weight.shape, norm.weight, norm.eps)
+        return self.attention.kernels[states.device.type].final_norm(states, norm)
+
+    def try_fused_matmuls(self, budget: int) -> list[str]:
+        """Has large batches run each step inside its matmul, if a trial finds that faster. Names those."""
+        layer, device, rows = self._layers[0], self._embed.weight.device, min(budget, _MOST_TRIAL_ROWS)
+        choices = {str(each): each for each in self.attention.kernels[device.type].fused_matmuls}
+        if not choices or rows < _FEWEST_ROWS_TO_FUSE:
+            return []
+        random = partial(torch.randn, generator=torch.Generator(device).manual_seed(0), device=device)
+        normed = random(rows, len(layer.attention_norm.weight), dtype=self.attention.dtype)
+        angles = random(rows, self.attention.shape.width // 2).repeat(1, 2)
+
+        def best(step: Callable[[FusedMatmuls | None], Any], joined: Joined) -> FusedMatmuls | None:
+            if joined.weight is None:
+                return None
+            name = winner(partial(step, None), {name: partial(step, each) for name, each in choices.items()})
+            return choices[name] if name else None
+
+        with _current(device):
+            rotation = Rotation(angles.cos(), angles.sin())
+            self._rotating = best(partial(self._heads, layer, normed, rotation), layer.query_key_value)
+            self._gating = best(partial(self._gated, layer, normed), layer.gate_up)
+        return [name for name, fused in (("rotation", self._rotating), ("gate", self._gating)) if fused]
 
     def _run_layer(
         self, index: int, residual: Tensor, update: Tensor | None, rotation: Rotation, placed: PlacedPack
@@ -67,8 +98,7 @@ class FusedDecoder:
         layer, shape = self._layers[index], self.attention.shape
         kernels = self.attention.kernels[residual.device.type]
         normed = kernels.add_and_norm(residual, update, layer.attention_norm, self._qkv_dtype)
-        heads = layer.query_key_value(normed).view(len(residual), -1, shape.width)
-        kernels.rotate(heads, shape.query_heads, shape.key_heads, rotation, layer.head_norms)
+        heads = self._heads(layer, normed, rotation, self._rotating if self._may_fuse(residual) else None)
         queries = heads[:, : shape.query_heads]
         keys_values = heads[:, shape.query_heads :].unflatten(1, (2, shape.key_heads))
         last = index == len(self._layers) - 1
@@ -78,7 +108,30 @@ class FusedDecoder:
         attended = self.attention.attend(index, queries, keys_values, placed, layer.spec, outputs_only=last)
         update = layer.attention_out(attended.flatten(1))
         normed = kernels.add_and_norm(residual, update, layer.mlp_norm, self._matmul_dtype)
-        return residual, layer.down(kernels.gate(layer.gate_up(normed), self._matmul_dtype))
+        return residual, layer.down(
+            self._gated(layer, normed, self._gating if self._may_fuse(residual) else None)
+        )
+
+    def _may_fuse(self, rows: Tensor) -> bool:
+        """Small batches suit the library's matmuls, and an adapter adds its part before the next step."""
+        return len(rows) >= _FEWEST_ROWS_TO_FUSE and not self._is_adapted()
+
+    def _heads(self, layer: _Layer, normed: Rows, by: Rotation, fused: FusedMatmuls | None) -> Tensor:
+        """Returns the rotated queries and keys, and the values, as [rows, all heads, width]."""
+        shape, (project, weight, bias) = self.attention.shape, layer.query_key_value
+        rotating = (shape.query_heads, shape.key_heads, by, layer.head_norms)
+        if fused and weight is not None:
+            return fused.rotated(cast(Tensor, normed), weight, bias, *rotating)
+        heads = project(normed).view(len(by.cos), -1, shape.width)
+        self.attention.kernels[heads.device.type].rotate(heads, *rotating)
+        return heads
+
+    def _gated(self, layer: _Layer, normed: Rows, fused: FusedMatmuls | None) -> Rows:
+        project, weight, bias = layer.gate_up
+        if fused and weight is not None:
+            return fused.gated(cast(Tensor, normed), weight, bias)
+        gate_up = project(normed)
+        return self.attention.kernels[gate_up.device.type].gate(gate_up, self._matmul_dtype)
 
 
 def _current(device: torch.device) -> AbstractContextManager[Any]:
@@ -99,11 +152,11 @@ def _fuse(layer: Any, config: Any, projector: Projector) -> _Layer:
     head_norms = (_norm(attention.q_norm), _norm(attention.k_norm)) if hasattr(attention, "q_norm") else None
     return _Layer(
         attention_norm=_norm(layer.input_layernorm),
-        query_key_value=projector.join([attention.q_proj, attention.k_proj, attention.v_proj]),
+        query_key_value=projector.join_openly([attention.q_proj, attention.k_proj, attention.v_proj]),
         head_norms=head_norms,
         spec=AttentionSpec(attention.scaling, window or 0),
         attention_out=projector.join([attention.o_proj]),
         mlp_norm=_norm(layer.post_attention_layernorm),
-        gate_up=projector.join([mlp.gate_proj, mlp.up_proj]),
+        gate_up=projector.join_openly([mlp.gate_proj, mlp.up_proj]),
         down=projector.join([mlp.down_proj]),
     )

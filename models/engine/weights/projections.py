@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,10 +26,26 @@ _Linear = Callable[[Tensor, Tensor | None], Projection]
 _CLEARLY_SLOWER = 1.2
 
 
+class Joined(NamedTuple):
+    """A projection with its weights, if they are in floating point and torch multiplies them as they are."""
+
+    project: Projection
+    weight: Tensor | None = None
+    bias: Tensor | None = None
+
+
 class Projector:
     """Chooses a matmul implementation once, and builds every projection of a model with it."""
 
-    def __init__(self, settings: EngineSettings, kernels: Mapping[str, Kernels], adapters: Adapters) -> None:
+    def __init__(
+        self,
+        settings: EngineSettings,
+        kernels: Mapping[str, Kernels],
+        adapters: Adapters,
+        fixed_order: bool = False,
+    ) -> None:
+        self.fixed_order = fixed_order
+        """True while every projection is the kernels' own matmul, which sums in a fixed order."""
         self._dtype: torch.dtype = getattr(torch, settings.dtype)
         self.qkv_input_dtype = FP8 if settings.quantization == "fp8" else self._dtype
         """The dtype in which the projection to queries, keys and values takes its rows."""
@@ -51,6 +67,8 @@ class Projector:
             self.name = next(iter(choices)) if fixed else _fastest(choices, self._dtype)
             self._dense = choices[self.name]
             self._prepacked.clear()
+        elif fixed_order:
+            self.name, self._dense = "Triton", kernels["cuda"].linear
         if settings.quantization == "w8a8":
             self.name = f"{choose_matmul(devices_of(settings)[0]).name}; otherwise {self.name}"
         elif settings.quantization != "none":
@@ -62,9 +80,21 @@ class Projector:
 
     def join(self, layers: Sequence[Any]) -> Projection:
         """Returns one matmul that gives the layers' outputs side by side."""
-        matmul = self._matmul(layers)
+        return self.join_openly(layers).project
+
+    def join_openly(self, layers: Sequence[Any]) -> Joined:
+        """Does as `join`, and shows the weights to a kernel that can do the next step in the same pass."""
+        if all(type(layer) is nn.Linear for layer in layers):
+            weight, bias = _join(layers, "weight"), _join_biases(layers)
+            self.fixed_order = self.fixed_order and self._kernels[weight.device.type].can_multiply(weight)
+            project = self._adapters.around(self._dense(weight, bias), layers)
+            return Joined(project, weight, bias) if self._dense is _torch_linear else Joined(project)
+        matmul, self.fixed_order = self._quantized_matmul(layers), False
         self._trial.add(matmul, layers)
-        return self._adapters.around(matmul, layers)
+        return Joined(self._adapters.around(matmul, layers))
+
+    def is_adapted(self) -> bool:
+        return self._adapters.active is not None
 
     def speed_notes(self) -> list[str]:
         """Times the quantized projections built so far, and says so if unquantized ones would be faster."""
@@ -73,7 +103,7 @@ class Projector:
         self._prepacked = in_use
         return notes
 
-    def _matmul(self, layers: Sequence[Any]) -> Projection:
+    def _quantized_matmul(self, layers: Sequence[Any]) -> Projection:
         first = layers[0]
         if isinstance(first, RowScaledLinear):
             parts = _join(layers, "values"), _join(layers, "scales"), _join_biases(layers)
@@ -83,11 +113,9 @@ class Projector:
             if isinstance(joined, Fp8Linear):
                 joined.kernels = self._kernels[first.values.device.type]
             return joined
-        if len(layers) == 1 and type(first) is not nn.Linear:
+        if len(layers) == 1:
             return lambda inputs: first(inputs).to(self._dtype)
-        if any(type(layer) is not nn.Linear for layer in layers):
-            return lambda inputs: torch.cat([layer(inputs) for layer in layers], dim=-1).to(self._dtype)
-        return self._dense(_join(layers, "weight"), _join_biases(layers))
+        return lambda inputs: torch.cat([layer(inputs) for layer in layers], dim=-1).to(self._dtype)
 
     def _cpu_matmuls(self, kernels: Kernels) -> dict[str, _Linear]:
         """Returns the implementations that work here, the usually fastest first."""

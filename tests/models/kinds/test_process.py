@@ -107,9 +107,15 @@ def test_16_branches_compute_their_shared_steps_once_and_later_calls_only_what_i
         assert details["step_scores"] == pytest.approx(trl_scores(folder, question, steps), abs=1e-4)
 
 
-@pytest.mark.parametrize("settings", [{"deterministic": True}, {"prefix_cache_mb": 0}])
-def test_nothing_is_carried_between_calls_when_sharing_is_off(folder, settings):
-    with load(folder, **settings) as model:
+def test_deterministic_step_scores_are_the_same_bits_from_the_cache(folder):
+    with load(folder, deterministic=True) as model:
+        first, again = model.score([PAIR]), model.score([PAIR])
+    assert again.details[0]["step_scores"] == first.details[0]["step_scores"]
+    assert again.details[0]["step_scores"] == pytest.approx(trl_scores(folder, QUESTION, STEPS), abs=1e-4)
+
+
+def test_nothing_is_carried_between_calls_when_the_cache_is_off(folder):
+    with load(folder, prefix_cache_mb=0) as model:
         model.score([PAIR])
         again = model.score([PAIR])
     assert again.usage.computed_tokens == again.usage.tokens
