@@ -5,16 +5,17 @@ import asyncio
 import gc
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import sdpa_kernel
-from transformers import AutoModel
+from transformers import AutoModel, PretrainedConfig
 
 from benchmarks.serving import limit, workloads
 from benchmarks.shapes import SHAPES
@@ -31,9 +32,11 @@ WORKLOADS = {  # name: (shape, groups)
     "multi_turn": (workloads.SHAPES["multi_turn"], 16),
     "short": (workloads.SHAPES["short"], 1024),
     "reasoning": (workloads.SHAPES["reasoning"], 4),
+    "8k_rollouts": (workloads.Shape(None, (200,), 7800, 0.0, 4), 2),
+    "32k_rollouts": (workloads.Shape(None, (200,), 31800, 0.0, 2), 1),
     "16k_prompt": (workloads.Shape(None, (16384 - TEMPLATE_TOKENS,), 100, 0.25, 64), 1),
 }
-TOO_SLOW_UNSHARED = ("16k_prompt",)
+TOO_SLOW_UNSHARED = ("16k_prompt", "32k_rollouts")
 OURS = {
     "ours": {},
     "ours fp8": {"quantization": "fp8"},
@@ -63,14 +66,27 @@ class Row:
 class Bench:
     """Measures systems on one model shape, against float32 scores from plain transformers."""
 
-    def __init__(self, shape: str) -> None:
-        self.config = SHAPES[shape]
+    def __init__(self, config: PretrainedConfig, device: str = "cuda", dtype: str = "bfloat16") -> None:
+        self.config, self.device, self.dtype = config, device, dtype
         generator = torch.Generator().manual_seed(0)
-        self._head = (torch.randn(self.config.hidden_size, HEADS, generator=generator) * 0.02).cuda()
+        self._head = (torch.randn(self.config.hidden_size, HEADS, generator=generator) * 0.02).to(device)
         self._fresh_ids = np.random.default_rng(0)
         self.probes = self.sequences("best_of_n", groups=4)
-        self._exact = self._plain_scorer(self._model().float(), 1)(self.probes)[0]
-        self.score_spread = float(self._exact.std())
+
+    @cached_property
+    def exact_scores(self) -> np.ndarray:
+        return self._plain_scorer(self._model().float(), 1)(self.probes)[0]
+
+    @contextmanager
+    def backbone(self, **settings: Any) -> Iterator[LocalBackbone]:
+        engine = EngineSettings(**{"device": self.device, "dtype": self.dtype} | settings)
+        with closing(LocalBackbone(self._model, self.config, engine, max_length=32768)) as backbone:
+            print(*backbone.info.notes, sep="\n", end="\n" if backbone.info.notes else "")
+            yield backbone
+
+    def unrelated(self, length: int) -> EngineInput:
+        ids = self._fresh_ids.integers(self.config.vocab_size, size=length)
+        return EngineInput(ids, [length - 1], self._score, reusable=0)
 
     def sequences(self, workload: str, groups: int | None = None) -> list[EngineInput]:
         """The same lengths on every call, but new tokens, so that no cache has seen them."""
@@ -86,39 +102,35 @@ class Bench:
         return sequences
 
     def measure(self, system: str, names: Sequence[str]) -> Row:
+        _ = self.exact_scores  # before the peak is reset
         gc.collect()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
         row, start = Row(system), time.perf_counter()
         if system in PLAIN:
             return self._fill(row, self._plain_scorer(self._model(), PLAIN[system]), start, names)
-        settings = EngineSettings(device="cuda", dtype="bfloat16", **OURS[system])  # type: ignore[arg-type]
-        backbone = LocalBackbone(self._model, self.config, settings, max_length=32768)
-        print(*backbone.info.notes, sep="\n", end="\n" if backbone.info.notes else "")
-        try:
-            return self._fill(row, partial(_our_scores, backbone), start, names)
-        finally:
-            backbone.close()
+        with self.backbone(**OURS[system]) as backbone:
+            return self._fill(row, partial(our_scores, backbone), start, names)
 
     def _fill(self, row: Row, scorer: Scorer, start: float, names: Sequence[str]) -> Row:
         row.start_seconds = time.perf_counter() - start
-        row.mean_error = float(np.abs(scorer(self.probes)[0] - self._exact).mean())
-        shares_prefixes = row.system not in (*PLAIN, "ours deterministic")
+        row.mean_error = float(np.abs(scorer(self.probes)[0] - self.exact_scores).mean())
+        shares_prefixes = row.system not in PLAIN
         for name in names:
             if shares_prefixes:
-                runs = sorted(_timed(scorer, self.sequences(name)) for _ in range(3))
+                runs = sorted(timed(scorer, self.sequences(name)) for _ in range(3))
                 row.seconds[name], row.computed[name] = runs[1]
             elif name not in TOO_SLOW_UNSHARED:
-                row.seconds[name], row.computed[name] = _timed(scorer, self.sequences(name))
+                row.seconds[name], row.computed[name] = timed(scorer, self.sequences(name))
         pairs = [self.sequences("best_of_n", groups=1)[:1] for _ in range(30)]
-        row.one_pair_ms = 1000 * statistics.median(_timed(scorer, pair)[0] for pair in pairs)
+        row.one_pair_ms = 1000 * statistics.median(timed(scorer, pair)[0] for pair in pairs)
         row.peak_gib = torch.cuda.max_memory_allocated() / 2**30
         return row
 
     def _model(self, **_: Any) -> Any:
         torch.manual_seed(0)
-        with torch.device("cuda"):
-            return AutoModel.from_config(self.config, dtype=torch.bfloat16).eval()
+        with torch.device(self.device):
+            return AutoModel.from_config(self.config, dtype=getattr(torch, self.dtype)).eval()
 
     def _score(self, states: Tensor, next_ids: Tensor) -> Tensor:
         return states @ self._head
@@ -144,12 +156,12 @@ class Bench:
         return scorer
 
 
-def _our_scores(backbone: LocalBackbone, sequences: Sequence[EngineInput]) -> tuple[np.ndarray, int]:
+def our_scores(backbone: LocalBackbone, sequences: Sequence[EngineInput]) -> tuple[np.ndarray, int]:
     result = asyncio.run(backbone.run(sequences))
     return np.array(result.outputs, np.float32).ravel(), result.computed_tokens
 
 
-def _timed(scorer: Scorer, sequences: Sequence[EngineInput]) -> tuple[float, int]:
+def timed(scorer: Scorer, sequences: Sequence[EngineInput]) -> tuple[float, int]:
     start = time.perf_counter()
     computed = scorer(sequences)[1]
     return time.perf_counter() - start, computed
@@ -185,7 +197,8 @@ def report(bench: Bench, rows: Sequence[Row], names: Sequence[str], matrix_rate:
                 ratio = f"{padded[name] / seconds:.2f}" if name in padded else ""
                 speeds = f"{sum(map(len, sequences)) / seconds:,.0f} | {row.computed[name] / seconds:,.0f}"
                 print(f"| {name} | {row.system} | {speeds} | {ratio} | {flops / seconds / matrix_rate:.0%} |")
-    print(f"\n| system | one pair, ms | mean error (spread {bench.score_spread:.2f}) | peak GiB | start, s |")
+    spread = bench.exact_scores.std()
+    print(f"\n| system | one pair, ms | mean error (spread {spread:.2f}) | peak GiB | start, s |")
     print("|---" * 5 + "|")
     for row in rows:
         figures = (
@@ -209,7 +222,7 @@ def main() -> None:
     print(f"bfloat16 matmuls: {burst / 1e12:.0f} TFLOP/s in a burst, {held / 1e12:.0f} held")
     for shape in arguments.shapes:
         print(f"\n## {shape}")
-        bench = Bench(shape)
+        bench = Bench(SHAPES[shape])
         rows = [bench.measure(system, arguments.workloads) for system in arguments.systems]
         report(bench, rows, arguments.workloads, burst)
 

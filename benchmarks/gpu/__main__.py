@@ -1,7 +1,8 @@
-"""What `make bench-gpu` runs: the engine alone, then the server over HTTP beside the engine and vLLM.
+"""What `make bench-gpu` runs: the engine alone, its targets, and then the server over HTTP beside vLLM.
 
 Arguments that are not listed here, such as --workloads and --systems, go to `python -m benchmarks.engine`.
-That part needs only torch and transformers. To try the HTTP part with no GPU: --device cpu --shapes tiny
+The first two parts need only torch and transformers.
+To try the HTTP part with no GPU: --device cpu --shapes tiny
 """
 
 import argparse
@@ -20,14 +21,16 @@ from benchmarks.gpu.plans import CASES, PLANS
 from benchmarks.serving.checkpoints import SMOLLM2
 from benchmarks.shapes import SHAPES
 
-ENGINE, HTTP = "engine", "http"
+ENGINE, TARGETS, HTTP = "engine", "targets", "http"
 HTTP_NEEDS = ("rewardserve", "ray", "fastapi", "uvicorn", "pydantic", "httpx", "psutil", "prometheus-client")
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     add = parser.add_argument
-    add("--parts", nargs="+", choices=(ENGINE, HTTP), help="default: those that this machine can run")
+    add(
+        "--parts", nargs="+", choices=(ENGINE, TARGETS, HTTP), help="default: those that this machine can run"
+    )
     add("--shapes", nargs="+", choices=PLANS, default=list(SHAPES))
     add("--device", choices=("cuda", "cpu"), default="cuda")
     add("--dtype", choices=("bfloat16", "float32"), default="bfloat16")
@@ -62,6 +65,11 @@ def run_engine(shapes: Sequence[str], arguments: Sequence[str]) -> int:
     return subprocess.call([sys.executable, "-m", "benchmarks.engine", "--shapes", *shapes, *arguments])
 
 
+def run_targets(args: argparse.Namespace) -> int:
+    setting = ["--device", args.device, "--dtype", args.dtype, "--shapes", *args.shapes]
+    return subprocess.call([sys.executable, "-m", "benchmarks.gpu.targets", *setting])
+
+
 def run_http(args: argparse.Namespace) -> int:
     """Unless it was asked for by name, it is no failure that a host cannot run it."""
     skipped = int(args.parts is not None)
@@ -80,7 +88,7 @@ def main() -> int:
     parser = build_parser()
     args, for_engine = parser.parse_known_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    parts = args.parts or ([ENGINE, HTTP] if args.device == "cuda" else [HTTP])
+    parts = args.parts or ([ENGINE, TARGETS, HTTP] if args.device == "cuda" else [HTTP])
     if for_engine and ENGINE not in parts:
         parser.error(f"unrecognized arguments: {shlex.join(for_engine)}")
     if args.vllm_python and not args.vllm_python.is_file():
@@ -90,6 +98,8 @@ def main() -> int:
             "this needs an NVIDIA GPU; to try the HTTP part without, give --device cpu --shapes tiny"
         )
     if ENGINE in parts and (status := run_engine(args.shapes, for_engine)):
+        return status
+    if TARGETS in parts and (status := run_targets(args)):
         return status
     return run_http(args) if HTTP in parts else 0
 

@@ -13,7 +13,7 @@ import torch
 from transformers import AutoTokenizer
 
 from benchmarks.gpu import engine_alone, over_http, report
-from benchmarks.gpu.plans import PLANS
+from benchmarks.gpu.plans import MAX_LENGTH, PLANS
 from benchmarks.gpu.results import ENGINE, Results
 from benchmarks.gpu.work import Round, RoundMaker
 from benchmarks.load.callers import allow_open_files
@@ -52,7 +52,7 @@ def _run_shape(shape: str, args: argparse.Namespace) -> Results:
     _say(f"{shape}: tokenizing the rounds")
     rounds = RoundMaker(AutoTokenizer.from_pretrained(model), args.data).rounds(args.cases, plan, args.rounds)
     _say(f"{shape}: {ENGINE}")
-    alone = _apart(engine_alone.measure, model, args.device, args.dtype, rounds)
+    alone = _apart(engine_alone.measure, model, args.device, args.dtype, rounds, MAX_LENGTH)
     for work, timed in zip(rounds, alone, strict=True):
         if work.timed:
             results.add(ENGINE, work.case, timed)
@@ -68,9 +68,10 @@ def _run_shape(shape: str, args: argparse.Namespace) -> Results:
 
 
 def _servers(model: Path, args: argparse.Namespace) -> dict[str, TextServer]:
-    servers: dict[str, TextServer] = {OURS: Rewardserve(model, args.dtype, args.serve_args, args.device)}
+    ours = ["--max-length", str(MAX_LENGTH), *args.serve_args]
+    servers: dict[str, TextServer] = {OURS: Rewardserve(model, args.dtype, ours, args.device)}
     for count in args.api_server_counts if args.vllm_python else ():
-        arguments = ["--api-server-count", str(count), *args.vllm_args]
+        arguments = ["--api-server-count", str(count), "--max-model-len", str(MAX_LENGTH), *args.vllm_args]
         servers[f"{VLLM}-{count}"] = Vllm(args.vllm_python, model, args.dtype, arguments, args.device)
     return servers
 

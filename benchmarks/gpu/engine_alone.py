@@ -20,8 +20,10 @@ CALLS_AT_ONCE = 3
 """This many keep the device busy, and keep the queue short enough that building a batch costs little."""
 
 
-def measure(model: Path, device: str, dtype: str, rounds: Sequence[Round]) -> list[Timed]:
-    with load(model, device=device, dtype=dtype) as loaded:
+def measure(
+    model: Path, device: str, dtype: str, rounds: Sequence[Round], max_length: int | None = None
+) -> list[Timed]:
+    with load(model, device=device, dtype=dtype, max_length=max_length) as loaded:
         head = _saved_head(model, device)
         return [asyncio.run(_time(loaded.backbones[0], head, each)) for each in rounds]
 

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 CHAT, LONG = "best_of_n", "long_prompt"
+ROLLOUT_TOKENS = {"8k_rollout": 7800, "32k_rollout": 31_800}
+"""Generated workloads of one long response to a short prompt."""
+MAX_LENGTH = 32_768
 ONE_CALLER = "one-caller"
 ONE_CALLER_PAIRS = 100
 ADDED_MS_TARGET = 2.0
@@ -23,6 +26,7 @@ CASES = {
     "chat-pairs": Case(CHAT, one_pair_calls=True),
     "long-groups": Case(LONG, one_pair_calls=False),
     "long-pairs": Case(LONG, one_pair_calls=True),
+    **{name.replace("_", "-"): Case(name, one_pair_calls=True) for name in ROLLOUT_TOKENS},
     ONE_CALLER: Case(CHAT, one_pair_calls=True),
 }
 
@@ -43,8 +47,17 @@ class Plan:
         return self.share_in_pairs if case.one_pair_calls else self.share_in_groups
 
 
+def _rollouts(*counts: int) -> dict[str, int]:
+    return dict(zip(ROLLOUT_TOKENS, counts, strict=True))
+
+
+_NO_SLOWER = dict.fromkeys(ROLLOUT_TOKENS, 1.0)
 PLANS = {
-    "qwen3-0.6b": Plan({CHAT: 512, LONG: 1024}, 0.85, 0.70, {CHAT: 1.5, LONG: 1.5}),
-    "llama-3.1-8b": Plan({CHAT: 64, LONG: 128}, 0.97, 0.97, {CHAT: 1.1, LONG: 1.3}),
-    "tiny": Plan({CHAT: 8, LONG: 8}),
+    "qwen3-0.6b": Plan(
+        {CHAT: 512, LONG: 1024} | _rollouts(96, 12), 0.85, 0.70, {CHAT: 1.5, LONG: 1.5} | _NO_SLOWER
+    ),
+    "llama-3.1-8b": Plan(
+        {CHAT: 64, LONG: 128} | _rollouts(20, 4), 0.97, 0.97, {CHAT: 1.1, LONG: 1.3} | _NO_SLOWER
+    ),
+    "tiny": Plan({CHAT: 8, LONG: 8} | _rollouts(2, 2)),
 }

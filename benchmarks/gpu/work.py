@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.gpu.plans import CASES, ONE_CALLER, ONE_CALLER_PAIRS, Plan
+from benchmarks.gpu.plans import CASES, ONE_CALLER, ONE_CALLER_PAIRS, ROLLOUT_TOKENS, Plan
 from benchmarks.serving import workloads
 from benchmarks.serving.cases import Item, items_of
 
@@ -47,7 +47,8 @@ class RoundMaker:
         self._tokenizer = tokenizer
         names = {case.workload for case in CASES.values()}
         self._groups: Mapping[str, Iterator[workloads.Group]] = {
-            name: workloads.unseen(name, data) for name in names
+            name: _rollouts(name) if name in ROLLOUT_TOKENS else workloads.unseen(name, data)
+            for name in names
         }
 
     def rounds(self, cases: Sequence[str], plan: Plan, count: int) -> list[Round]:
@@ -75,3 +76,9 @@ class RoundMaker:
             for item in items_of(group, self._tokenizer)
         ]
         return Siblings(items, len(opening))
+
+
+def _rollouts(name: str) -> Iterator[workloads.Group]:
+    shape = workloads.Shape(None, (200,), ROLLOUT_TOKENS[name], 0.0, 1)
+    for number in itertools.count():
+        yield from workloads.generate(shape, 1, seed=f"{name} {number}")

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.gpu import engine_alone, report
 from benchmarks.gpu.__main__ import main
 from benchmarks.gpu.over_http import judge
-from benchmarks.gpu.plans import CASES, CHAT, LONG, ONE_CALLER, PLANS, Plan
+from benchmarks.gpu.plans import CASES, CHAT, LONG, ONE_CALLER, PLANS, ROLLOUT_TOKENS, Plan
 from benchmarks.gpu.results import ENGINE, Results, Timed
 from benchmarks.gpu.work import RoundMaker
 from benchmarks.load.callers import Traffic
@@ -41,7 +41,7 @@ def verdicts(case, **systems):
 
 
 def test_no_text_is_sent_twice_even_from_a_file_of_one_row(maker):
-    rounds = maker.rounds(list(CASES), Plan({CHAT: 4, LONG: 4}), 2)
+    rounds = maker.rounds(list(CASES), Plan({CHAT: 4, LONG: 4} | dict.fromkeys(ROLLOUT_TOKENS, 1)), 2)
     groups = [group.items for each in rounds for group in each.groups]
     assert len({items[0].prompt[0]["content"] for items in groups}) == len(groups)
     pairs = [(item.prompt[0]["content"].split()[1], item.response) for items in groups for item in items]

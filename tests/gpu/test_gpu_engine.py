@@ -1,5 +1,6 @@
 import copy
 import gc
+import itertools
 
 import numpy as np
 import pytest
@@ -78,11 +79,45 @@ def test_a_batch_neither_waits_for_the_device_nor_compiles(name, monkeypatch):
     assert compiled == []
 
 
-def test_deterministic_scores_are_bit_identical_in_any_company():
-    backbone, sequences = backbone_of(variant("qwen3"), "cuda", "bfloat16", deterministic=True), group(70, 3)
+@pytest.mark.parametrize("name", ["qwen3", "mistral", "llama-biased", "gemma2"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_deterministic_scores_are_bit_identical_in_any_company(name, dtype):
+    model, sequences = variant(name), group(700, 3)
+    backbone = backbone_of(model, "cuda", dtype, deterministic=True)
+    assert bool(backbone.info.notes) == (name == "gemma2"), backbone.info.notes
+    assert relative_error(backbone, model, group(70, 3, seed=1)) < 0.05
     alone = run_on(backbone, sequences[1:2]).outputs[0]
-    for seed in range(3):
-        assert run_on(backbone, sequences + random_tree(seed)).outputs[1].tobytes() == alone.tobytes()
+    for seed, count in enumerate((1, 8, 200)):  # The last is too large for a graph.
+        assert run_on(backbone, sequences + random_tree(seed, count)).outputs[1].tobytes() == alone.tobytes()
+    if name != "gemma2":
+        in_pieces = backbone_of(model, "cuda", dtype, deterministic=True, max_batch_tokens=150)
+        assert run_on(in_pieces, sequences).outputs[1].tobytes() == alone.tobytes()
+
+
+@pytest.mark.parametrize("prefix_cache_mb", [0, 64])
+def test_a_long_input_runs_in_pieces_between_graphs(prefix_cache_mb):
+    model, reports = variant("qwen3"), []
+    backbone = backbone_of(model, "cuda", max_batch_tokens=256, prefix_cache_mb=prefix_cache_mb)
+    backbone.observers.append(reports.append)
+    for sequences in (group(50, 2), group(1500, 40, seed=1), group(50, 4)):
+        assert relative_error(backbone, model, sequences) < 2e-5
+    assert max(report.computed_tokens for report in reports) == 256
+
+
+def test_large_batches_are_right_with_every_rival_that_a_trial_could_keep(monkeypatch):
+    monkeypatch.setattr(
+        "rewardserve.models.engine.runners.fused.winner", lambda _, rivals: next(iter(rivals))
+    )
+    seconds = itertools.cycle([1, 2])
+    monkeypatch.setattr("rewardserve.models.engine.runners.graphs.seconds_of", lambda *_: next(seconds))
+    model = tiny_decoder("qwen3", head_dim=64)
+    backbone = backbone_of(model, "cuda", "bfloat16", max_batch_tokens=5000)
+    assert backbone.info.kernels["inside the matmuls"] == "rotation and gate"
+    assert backbone.info.kernels["small passes"].endswith("5000 tokens")
+    for responses in (30, 48, 120):
+        assert relative_error(backbone, model, group(90, responses, 100, seed=responses)) < 0.05
+    adapter, merged = with_random_adapter(model, 1)
+    assert relative_error(backbone.under(adapter), merged, group(90, 30, 100)) < 0.05
 
 
 @pytest.mark.parametrize(("quantization", "tolerance"), [("none", 0.05), ("fp8", 0.3)])

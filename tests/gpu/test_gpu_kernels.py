@@ -4,8 +4,18 @@ import torch
 from rewardserve.models.engine.kernels import choose_kernels
 from rewardserve.models.engine.kernels.flash import FlashKernels
 from rewardserve.models.engine.kernels.portable import FP8
+from rewardserve.models.engine.kernels.trials import long_run_candidates
 from rewardserve.models.engine.runners.attention import HeadShape
-from tests.support.models.kernels import RULES, check_attention, check_row_steps
+from tests.support.models.kernels import (
+    RULES,
+    SHAPE,
+    check_attention,
+    check_fixed_order_attention,
+    check_fused_matmuls,
+    check_long_runs,
+    check_matmul,
+    check_row_steps,
+)
 
 CUDA = torch.device("cuda", 0)
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -41,6 +51,32 @@ def test_flash_attention(rule, monkeypatch):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_triton_row_steps(dtype):
     check_row_steps(triton_kernels(dtype), CUDA, dtype)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_the_kernels_with_a_fixed_order(dtype, rule):
+    kernels = choose_kernels(CUDA, dtype, 32, notes := [], fixed_order=True)
+    assert kernels.fixed_order, notes
+    check_attention(kernels, CUDA, dtype, RULES[rule])
+    check_fixed_order_attention(kernels, CUDA, dtype, RULES[rule], SHAPE, length=700)
+    check_matmul(kernels, CUDA, dtype, rows=3000)
+
+
+@pytest.mark.parametrize("candidate", range(4), ids=["wide tiles", "wider tiles", "flash", "cuDNN"])
+def test_each_way_to_attend_to_long_runs(candidate):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("other GPUs may lack the shared memory or the library, and the trial then drops it")
+    kernels = triton_kernels(torch.bfloat16, 128)
+    way = long_run_candidates(kernels, CUDA)[candidate]
+    check_long_runs(kernels, way, CUDA, torch.bfloat16, HeadShape(4, 2, 128), stem=1700)
+
+
+@pytest.mark.parametrize("head_width", [64, 128])
+def test_matmuls_that_gate_and_rotate(head_width):
+    check_fused_matmuls(
+        triton_kernels(torch.bfloat16).fused_matmuls[0], CUDA, torch.bfloat16, 3000, head_width
+    )
 
 
 def test_fp8_rows_keep_three_bits_at_any_scale():

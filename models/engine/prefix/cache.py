@@ -43,6 +43,7 @@ class PrefixCache:
         self._prefixes: OrderedDict[bytes, Ints] = OrderedDict()
         self._references = np.zeros(self.size, np.int32)
         self._pinned: list[Ints] = []
+        self._pins = 0
         self._uncommitted: list[tuple[Hold, _Prefix]] = []
         for key, slots in self.holds.values():
             self._index.add(key)
@@ -74,7 +75,9 @@ class PrefixCache:
     def allocate(self, count: int) -> Ints:
         """Returns up to `count` pinned slots, evicting old prefixes to free them."""
         count = min(count, self.capacity)
-        if count > len(self._free):
+        if (
+            count > self.size - self._pins - self._reserved_tokens()
+        ):  # Counting exactly goes through every slot.
             count = min(count, self.size - int(np.count_nonzero(self._is_pinned | self._is_held)))
         while len(self._free) < count:
             self._evict_oldest()
@@ -102,6 +105,7 @@ class PrefixCache:
             self._is_pinned[slots] = False
             self._release(slots)
         self._pinned.clear()
+        self._pins = 0
 
     def reserve(self, hold: Hold) -> bool:
         """Opens a hold if the open ones leave room for all that it may come to hold.
@@ -171,6 +175,7 @@ class PrefixCache:
         self._references[slots] += 1
         self._is_pinned[slots] = True
         self._pinned.append(slots)
+        self._pins += len(slots)
         return slots
 
     def _evict_oldest(self) -> None:
