@@ -1,0 +1,73 @@
+"""The tables and the choices of `GraphedDecoder`, with a recorder that runs the recorded call again."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from rewardserve.models.engine.kernels.native import NativeKernels
+from rewardserve.models.engine.runners import graphs
+from tests.support.models.decoders import assert_matches_plain, backbone_of, group, random_tree, tiny_decoder
+
+pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """The number of rows of each replay."""
+    sizes = []
+
+    class Recorder:
+        def __init__(self, device):
+            pass
+
+        def record(self, run):
+            states, (tables,) = run(), run.args[0].on.values()
+            return lambda: (sizes.append(len(tables.token_ids)), states.copy_(run())), states
+
+    monkeypatch.setattr(graphs, "_Recorder", Recorder)
+    monkeypatch.setattr(graphs, "_SMALL_ROWS", (32, 128))
+    monkeypatch.setattr(graphs, "_LARGE_ROWS", (256, 384))
+    monkeypatch.setattr(graphs.GraphedDecoder, "suits", lambda *_: True)
+    monkeypatch.setattr(NativeKernels, "recordable", True)
+    return sizes
+
+
+def graphed(monkeypatch, ratios, **settings):
+    """Loads a model whose trial finds these ratios of a replay's time to a launch's."""
+    seconds = iter(np.ravel([(ratio, 1) for ratio in ratios]))
+    monkeypatch.setattr(graphs, "seconds_of", lambda *_: next(seconds))
+    model = tiny_decoder("llama", num_hidden_layers=2)
+    return model, backbone_of(model, max_batch_tokens=500, **settings)
+
+
+@pytest.mark.parametrize(
+    ("ratios", "expected"), [((0.5, 0.9, 0.9), [256, 384, 500]), ((0.5, 1.1), [256]), ((1.0,), [])]
+)
+def test_a_large_batch_is_replayed_only_where_that_was_faster_with_its_padding(
+    replayed, monkeypatch, ratios, expected
+):
+    model, backbone = graphed(monkeypatch, ratios)
+    replayed.clear()
+    for seed, rows in enumerate((140, 300, 380, 490)):
+        assert_matches_plain(backbone, model, group(rows - 50, 5, seed=seed))
+    assert replayed == expected
+
+
+def test_any_tree_gives_the_same_states_and_a_grown_pool_is_not_replayed(replayed, monkeypatch):
+    model, backbone = graphed(monkeypatch, (0.1, 0.1, 0.1), prefix_cache_mb=0)
+    replayed.clear()
+    assert_matches_plain(backbone, model, group(600, 2))
+    assert not replayed
+    for seed in range(4):
+        assert_matches_plain(backbone, model, random_tree(seed, count=3, longest_branch=20))
+    assert replayed
+
+
+def test_a_large_graph_that_cannot_be_recorded_leaves_the_small_ones(replayed, monkeypatch):
+    def out_of_memory(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(graphs, "agrees", out_of_memory)
+    assert graphed(monkeypatch, ())[1].info.kernels["small passes"].endswith("128 tokens")
