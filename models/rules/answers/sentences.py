@@ -28,15 +28,18 @@ _BOLD = re.compile(r"(?<![A-Za-z0-9)])(\*\*|__|\*(?=[\d$-]))(?=\S)((?:(?!\1).)+)
 _MARKUP = re.compile(r"(?<![A-Za-z0-9)])\*\*|\*\*(?![A-Za-z0-9(-])|<<[^<>]*>>|[`\"]|^#+ ")
 """Matches quotes, GSM8K's calculator notes, and any `**` that is no power."""
 _CLOSING = re.compile(
-    r"(?:(?:```|∎|\$?\\(?:(?:black)?square|qed|Box)\$?|^[-.*]++$"
-    r"|(?:^|(?<=[.!?] ))(?:(?:(?:I )?[Hh]ope th|Let me know|Feel free).*+|[^.!?\n\d]*+\?))\s*+)++\Z",
+    r"(?=((?:(?:```|∎|\$?\\(?:(?:black)?square|qed|Box)\$?|^[-.*]+$"
+    r"|(?:^|(?<=[.!?] ))(?:(?:(?:I )?[Hh]ope th|Let me know|Feel free).*|[^.!?\n\d]*\?))\s*)+))\1\Z",
     re.MULTILINE,
 )
-"""Matches what may follow the last value: the end of a proof, a rule, a pleasantry or a question."""
+"""Matches what may follow the last value: the end of a proof, a rule, a pleasantry or a question.
+
+The look-ahead is never retried, as the ways to read a line would multiply. Python 3.10 has no atomic group.
+"""
 _NUMBERING = re.compile(
-    r"\b(?:Step|Case|Part|Lemma|Theorem|Claim|Problem|Question) \(?\d++(?:\.\d+)*+\)?"
+    r"\b(?:Step|Case|Part|Lemma|Theorem|Claim|Problem|Question) \(?\d+(?:\.\d+)*(?!\.?\d)\)?"
     r"(?= ?[:.,*]| [A-Za-z]|\Z)"
-    r"|(?<=\n)[ #*]*+(?:\(\d\d?\)(?= [A-Z]|\Z)|\d\d?[.)](?= \**[A-Z]))"
+    r"|(?<=\n)[ #*]*(?:\(\d\d?\)(?= [A-Z]|\Z)|\d\d?[.)](?= \**[A-Z]))"
 )
 _SENTENCE_END = re.compile(r"(?<!\.)[.?](?=\s|\Z)|!(?= [A-Z])")
 _BREAK = re.compile(
@@ -44,7 +47,7 @@ _BREAK = re.compile(
     r"|\\(?:to|implies|Rightarrow)\b|[-=]>|\n|\b[aAI](?= (?!and\b|or\b|is\b)[a-z]{2})"
 )
 """Matches what ends a run, other than a word. The colon of a ratio does not."""
-_EDGES = re.compile(r"(?:[\s,;:=~')\]]|\\approx|\.(?!\d))*+(.*?)(?:[\s,;:(~]|(?<=\d)['-])*", re.DOTALL)
+_EDGES = re.compile(r"(?:[\s,;:=~')\]]|\\approx|\.(?!\d))*(.*?)(?:[\s,;:(~]|(?<=\d)['-])*", re.DOTALL)
 _ARITHMETIC = re.compile(
     r"(?:[^A-Za-z<>,]|(?<=\d),(?=\d{3})|x(?= ?\$?\d))*= *(?=-?\$?[\d.,/]+(?: ?[a-z]{2}|%?\Z))"
 )

@@ -22,7 +22,7 @@ _STOP_TOKEN = re.compile(
     r"|[<\[](?:\w{1,9}:)?(?:eos|eot|eod|pad|sep|end_?of_?\w{1,20}|(?:special|extra_id)_\d{1,3})[>\]])\Z",
     re.IGNORECASE,
 )
-_TAG = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.DOTALL)
+_TAG = re.compile(r"<answer>([^<]*(?:<(?!/?answer>)[^<]*)*)</answer>")
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox) ?\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _ANSWER = "(?:answer|antwort|respuesta|resposta|risposta|réponse|ответ|答案|答え?|정답|답)"
@@ -48,12 +48,12 @@ _ABBREVIATION = re.compile(
     rf"|(?:No|Vol|Op)(?=\. \d)|[A-Z][a-z]+ [A-Z](?!\. {_SENTENCE_OPENER}))(?=\. ))"
 )
 _SECOND_GUESS = re.compile(
-    rf"[\s*(,]*+(?:or\b|(?:(?:but|though|it) )*{HEDGE}{FILLER}\S+ *$)", re.IGNORECASE | re.MULTILINE
+    rf"[\s*(,]*(?:or\b|(?:(?:but|though|it) )*{HEDGE}{FILLER}\S+ *$)", re.IGNORECASE | re.MULTILINE
 )
 
 _SPACING = r"[\s$*]|\\[][(),; ]|\\q?quad"
 _JOINS = re.compile(
-    rf"(?:\n *\d\d?[.)]|{_SPACING}|[-•|.,;/=}}、，和]|\\text\{{|\b(?:and|or|[a-zA-Z](?:_\d)?)\b)*+"
+    rf"(?:\n *\d\d?[.)]|{_SPACING}|[-•|.,;/=}}、，和]|\\text\{{|\b(?:and|or|[a-zA-Z](?:_\d)?)\b)*"
 )
 _RESTATES = re.compile(rf"(?:{_SPACING})*=(?:{_SPACING})*")
 _LISTS = re.compile(r"[^.\n]*\band\b[^.\n]*")
@@ -67,7 +67,7 @@ _GUESS_BEFORE = re.compile(
     rf"(?:^|[a-z:] )\$?({_GUESS})\$?,? \(?or (?:{DOUBT} )?(?:{_SPACING})*\Z", re.IGNORECASE | re.MULTILINE
 )
 _GUESS_AFTER = re.compile(
-    rf"(?:{_SPACING}|[.,(])*+(?:(?:or,? |but )?(?:it )?{DOUBT}{FILLER}\$?(-?\d[\d./]*\b)"
+    rf"(?:{_SPACING}|[.,(])*(?:(?:or,? |but )?(?:it )?{DOUBT}{FILLER}\$?(-?\d[\d./]*\b)"
     rf"|or \$?({_GUESS})\$?\)?\.?$)",
     re.IGNORECASE | re.MULTILINE,
 )
