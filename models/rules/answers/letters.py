@@ -13,7 +13,8 @@ from rewardserve.models.rules.answers.words import DOUBT, HEDGE
 
 _BOX, _BOLD, _MARKUP = "\x01", "\x02", "\x03"
 _NOTATIONS = [
-    (re.compile(r"\\(?:boxed|fbox) ?\{|<answer>\s*"), _BOX),
+    (re.compile(r"\\(?:boxed|fbox) ?\{|<answer>\s*|\[\[(?=[A-Z]\]\])"), _BOX),
+    (re.compile(r"\(([A-J](?:,? ?[A-J]){1,9})\)(?=\.?\Z)"), rf"{_MARKUP}\1{_MARKUP}"),
     (re.compile(r"\s{0,9}</answer>"), f"{_MARKUP}\n"),
     (re.compile(r"\*\*(?=(?:Option )?\(?[A-Z](?:\*\*|[).:]))"), _BOLD),
     (re.compile(r"(?:\\(?:text|math)[a-z]{0,4}|\\[][(),; ]|[*_`${}\"“”]|(?<!\w)'|'(?!\w))+"), _MARKUP),
@@ -72,23 +73,30 @@ _MARKER = re.compile(
     rf"(?P<firm>\x01|\bfinal answer{_PAD}(?:is\b|:|(?=\n)))"
     r"|\b(?:answers?(?: to (?:this|the|your) question)?"
     r"|(?:correct|right|best|my) (?:option|choice|letter)s?)"
-    rf"{_PAD}(?:is\b|are\b|(?:would|must|should) be\b|[:=]|(?=\n))|答案{_PAD}[是为:]|故选"
+    rf"{_PAD}(?:is\b|are\b|(?:would|must|should) be\b|[:=–—]|- |(?=\n))|答案{_PAD}[是为:]|故选"
     rf"|^{_PAD}(?:option|choice){_PAD}:|^####",
     re.IGNORECASE | re.MULTILINE,
 )
+_PART = rf"{_PAD}\(?[a-z]\)[^\n]{{100}}"
+"""Matches the working for one part of a question, as in `(a) The voltage is given by ...`."""
 _UNMARKED = [
     re.compile(
         rf"(?={_OPTION}[^\n.]{{0,40}}? (?:is|are) (?:the )?(?:correct|right|best|answer)\b)(?<![^\s])(?=\S)"
         r"|\bI(?: would| will|'d|'ll)? (?:choose|pick|select|go with|say)\b"
+        r"|\b(?:correspond(?:s|ing)? to|closest to|matches)(?= (?:option|choice) | \([A-Z]\))"
+        r"|\bmak(?:es|ing)(?= (?:option )?\([A-Z]\) (?:the )?(?:correct|right|best)\b)"
     ),
     re.compile(
         rf"(?:^|\b(?:(?<!answer )is|be|[Ss]o|[Tt]hus|[Tt]herefore|[Hh]ence)\b[,:]?|'s)"
         rf"(?={_OPTION}{_PAD}\.?{_PAD}$)",
         re.MULTILINE,
     ),
-    re.compile(rf"\A(?={_OPTION}(?:(?<=[)\]])|{_PAD}(?:[-–—.,:;/&(\n]|(?:and|or|because)\b|[A-Z]\b|\Z)))"),
-    re.compile(rf"^(?={_PAD}(?:{_LABEL}|[A-Z]\x03?[.:] ))|(?=\x02)", re.MULTILINE),
+    re.compile(
+        rf"\A(?!{_PART})(?={_OPTION}(?:(?<=[)\]])|{_PAD}(?:[-–—.,:;/&(\n]|(?:and|or|because)\b|[A-Z]\b|\Z)))"
+    ),
+    re.compile(rf"^(?!{_PART})(?={_PAD}(?:{_LABEL}|[A-Z]\x03?[.:] ))|(?=\x02)", re.MULTILINE),
     re.compile(r"\b(?:is|be)(?= \([A-Z]\))"),
+    re.compile(r"\b[Aa]nswer(?: is|:)(?:(?!\bnot\b)[^\n(]){1,80}(?=\((?:option )?[A-Z]\)\.?\Z)"),
 ]
 """Where a choice may begin in a response with no marker, the surest first."""
 
@@ -115,6 +123,7 @@ class Choice:
 def chosen(response: str) -> Choice | None:
     """Reads the last marked choice. Without one, all that look like a choice count together."""
     text = without_stop_tokens(response).strip().translate(_FULL_WIDTH)
+    text = _without_numbering(text)
     for notation, sign in _NOTATIONS:
         text = notation.sub(sign, text)
     for starts in (_MARKER, *_UNMARKED):
@@ -128,6 +137,15 @@ def chosen(response: str) -> Choice | None:
                 choice = earlier.beside(choice, gap)
             return choice
     return None
+
+
+def _without_numbering(text: str) -> str:
+    """Replaces letters that number a question's parts: `(i)` beside `(ii)`, `(a)` and `(b)` beside `(C)`."""
+    if re.search(r"\bii\)|^II\. ", text, re.MULTILINE):
+        text = re.sub(r"\bi(?=\))|^I(?=\. )", "1", text, flags=re.MULTILINE)
+    if all(re.search(label, text) for label in (r"\ba\)", r"\bb\)", r"\([A-Z]\)")):
+        text = re.sub(r"\b[a-z](?=\))", "1", text)
+    return text
 
 
 def _replaces(later: Choice, earlier: Choice, gap: str) -> bool:

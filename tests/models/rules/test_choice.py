@@ -39,6 +39,9 @@ def passed_by(response, references="ABCD", **settings):
         *("B) Paris\n\nA city on the Seine.", "Answer: B\r\n", "The answer is B. A wrong answer is C."),
         *("Option A is not correct. Option B is correct.", "The capital is (B) Paris.", "Answer: 'B'"),
         *("Answer: B (Paris)", "Answer: B - Paris", "Answer: B. E. coli", "Answer: B. Vitamin C. It heals."),
+        *("Answer: Paris (B)", "Answer - B", "[[B]]", "It is 7 m, which corresponds to option (B)."),
+        *("This makes (B) the correct answer.", "The right options are (i) and (ii). The answer is (B)."),
+        "The answers are:\n(a) 5 J\n(b) 7 J\n\nThe answer is (B).",
     ],
 )
 def test_one_choice_is_read(response):
@@ -58,13 +61,17 @@ def test_one_choice_is_read(response):
         *("Either A or B is correct.", "A is correct. B is correct.", "The answer is either A or B."),
         *("The answer is not B.", "It is not **B**", "Answer: A city in France", "A city in France.", ""),
         *("Answer: Both", "I don't think the answer is B", "Answer: B is wrong", "Answer: A. B. C. D."),
+        *("(a) " + "We work out the first part. " * 5, "The answer is not Paris (B)", "[[A]] [[B]]"),
+        *("It corresponds to option (A) or (B).", "Answer: Lyon (A) or Paris (B)", "Answer: (A, B)"),
     ],
 )
 def test_a_hedge_or_no_choice_passes_for_no_letter(response):
     assert passed_by(response) == []
 
 
-@pytest.mark.parametrize("response", ["Answer: A, C", "A and C", r"\boxed{AC}", "Answer: (C) and (A)"])
+@pytest.mark.parametrize(
+    "response", ["Answer: A, C", "A and C", r"\boxed{AC}", "Answer: (C) and (A)", "Answer: (A, C)."]
+)
 def test_several_letters_must_all_be_chosen(response):
     assert passed_by(response, ["A", "AC", "a, c", "ABC"]) == ["AC", "a, c"]
     assert passed_by(response, ["AC"], select="any") == []
