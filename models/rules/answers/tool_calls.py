@@ -1,5 +1,6 @@
 """Reads tool calls from JSON, and from the tagged text in which chat templates have models write them."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator
@@ -8,12 +9,17 @@ from typing import Any
 
 from rewardserve.models.rules.answers.statements import without_stop_tokens
 
-_OPENING = re.compile(r"<tool_calls?>|<function_call>|<\|tool_call\|>|<\|python_tag\|>|\[TOOL_CALLS\]")
-_CLOSING = re.compile(r"</tool_calls?>|</function_call>|<\|/tool_call\|>")
+_OPENING = re.compile(
+    r"<tool_calls?>|<function_call>|<\|(?:tool_call|python_tag|python_start)\|>|\[TOOL_CALLS\]"
+)
+_CLOSING = re.compile(r"</tool_calls?>|</function_call>|<\|(?:/tool_call|python_end)\|>")
+_OTHER_FORM = re.compile(r"<\W?tool.call|\bto=functions\.|<invoke name=|<start_function_call>|```tool_code")
+"""Matches calls in forms that are not read, which must not pass for a response without a call."""
+_PYTHON_LIST = re.compile(r"\[\s*[A-Za-z_][\w.]*\(")
 _FUNCTION = re.compile(r"<function=([^<>\s]+)>")
 _PARAMETER = re.compile(r"<parameter=([^<>\s]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
 _NAME_FIRST = re.compile(r"([\w.-]+)(?:\[CALL_ID\]\w+)?(?:\[ARGS\])?(?=\{)")
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_FENCED = re.compile(r"```(?:json|python)?(.*)```", re.DOTALL)
 _BETWEEN_VALUES = re.compile(r"[\s,;]*")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 
@@ -55,23 +61,30 @@ def calls_in_message(message: dict[str, Any]) -> list[ToolCall]:
 
 
 def calls_in_text(text: str) -> list[ToolCall]:
-    """Reads the tagged calls. A text with no tags may be all JSON, as when a decoder has skipped them."""
+    """Reads the tagged calls. A text with no tags may be only its calls, in JSON or in Python."""
     text = without_stop_tokens(text).strip()
     _, *tagged = _OPENING.split(text)
     if tagged:
         return [call for part in tagged for call in _calls(_CLOSING.split(part)[0].strip()) or [MALFORMED]]
-    if _FUNCTION.search(text):
+    if _FUNCTION.search(text) or _is_only_calls(_unfenced(text)):
         return _calls(text)
-    is_a_call = re.search(rf'"(?:{"|".join(_ARGUMENT_KEYS)})"\s*:', text) and text.startswith(
-        ("{", "[", "```")
-    )
-    return _calls(text) if is_a_call and '"name"' in text else []
+    return [MALFORMED] if _OTHER_FORM.search(text) else []
+
+
+def _is_only_calls(text: str) -> bool:
+    has_keys = '"name"' in text and re.search(rf'"(?:{"|".join(_ARGUMENT_KEYS)})"\s*:', text)
+    return bool(_PYTHON_LIST.match(text) or (has_keys and text.startswith(("{", "[", "```"))))
+
+
+def _unfenced(text: str) -> str:
+    return fenced[1].strip() if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def _calls(text: str) -> list[ToolCall]:
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1].strip()
+    text = _unfenced(text)
     try:
+        if _PYTHON_LIST.match(text):
+            return _from_python(text)
         if not text.startswith(("{", "[")) and (parts := _FUNCTION.split(text)[1:]):
             return [_from_xml(name, body) for name, body in zip(parts[::2], parts[1::2], strict=True)]
         if named := _NAME_FIRST.match(text):
@@ -96,6 +109,22 @@ def _from_xml(name: str, body: str) -> ToolCall:
     if not closing or (arguments and position < len(body)):
         return MALFORMED
     return _attempted({"name": name, "arguments": arguments or body})
+
+
+def _from_python(text: str) -> list[ToolCall]:
+    """Reads a list such as `[weather(city="Oslo")]`, without running it."""
+    try:
+        listed = ast.parse(text, mode="eval").body
+        return [*map(_from_node, listed.elts)] if isinstance(listed, ast.List) else [MALFORMED]
+    except (SyntaxError, TypeError, MemoryError):  # The parser's error for deep nesting is MemoryError.
+        return [MALFORMED]
+
+
+def _from_node(node: ast.expr) -> ToolCall:
+    if not isinstance(node, ast.Call) or node.args or not all(each.arg for each in node.keywords):
+        return MALFORMED
+    arguments = _without_repeats([(str(each.arg), ast.literal_eval(each.value)) for each in node.keywords])
+    return read_call({"name": ast.unparse(node.func), "arguments": json.dumps(arguments)})
 
 
 def _json_values(text: str) -> Iterator[Any]:

@@ -50,6 +50,8 @@ def partial(request):
         "</function>\n</tool_call>",
         f"```json\n{json.dumps(FIND)}\n```",
         tagged(call("find", days=1.0, city="10")),
+        "[find(city='10', days=1)]",
+        '<|python_start|>[find(days=1, city="10")]<|python_end|><|eot|>',
     ],
 )
 def test_a_call_is_read_in_each_form(strict, response):
@@ -70,6 +72,25 @@ def test_a_call_is_read_in_each_form(strict, response):
 )
 def test_a_reference_is_read_in_each_form(strict, reference):
     assert checked(strict, tagged(FIND), reference)["score"] == 1
+
+
+def test_calls_in_python_have_the_types_of_json(strict):
+    response = "[shop.pay(card={'saved': True}, items=(1, 2)),\n find(city='10', days=1)]"
+    assert checked(strict, response, [FIND, {**PAY, "name": "shop.pay"}])["score"] == 1
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        *("[find('10', 1)]", "[find(city='10', days=0 + 1)]", "[find(city='10', days=2, days=1)]"),
+        *("[find(city='10', days={1})]", "[find(city='10', days=1", "[find(city='10', days=1)][0]"),
+        pytest.param(f"[find(days={'-' * 10000}1)]", id="deep"),
+        f"<|channel|>commentary to=functions.find<|message|>{ARGUMENTS}",
+        f"<|tool_call_begin|>functions.find:0<|tool_call_argument_begin|>{ARGUMENTS}",
+    ],
+)
+def test_a_call_that_cannot_be_read_is_neither_right_nor_absent(strict, response):
+    assert [checked(strict, response, each)["score"] for each in (FIND, [])] == [0, 0]
 
 
 @pytest.mark.parametrize(
