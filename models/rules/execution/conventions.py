@@ -4,9 +4,7 @@ The names of the function's parameters tell which.
 """
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -149,20 +147,15 @@ def convention_of(
     function: Callable[..., Any], fixed: Mapping[str, Any], conversational: bool | None
 ) -> Convention:
     parameters = inspect.signature(function).parameters
-    if "completions" in parameters or ("prompts" in parameters and "response" not in parameters):
-        return Trl(parameters, fixed, _reads_messages(function) if conversational is None else conversational)
+    if "response" in parameters:
+        return Convention(parameters, fixed)
+    if "completions" in parameters or "prompts" in parameters:
+        if conversational is None:  # The wrong form need not raise: `"yes" in messages` is just False.
+            raise LoadError(
+                "a TRL function needs the setting conversational: "
+                'true if it reads messages, as in completion[0]["content"], or false if it reads texts'
+            )
+        return Trl(parameters, fixed, conversational)
     if "solution_strs" in parameters:
         return VerlBatch(parameters, fixed)
     return (Verl if "solution_str" in parameters else Convention)(parameters, fixed)
-
-
-def _reads_messages(function: Any) -> bool:
-    """Tells whether a function declares its completions as messages, or takes the `content` of something."""
-    completions = inspect.signature(function).parameters.get("completions")
-    if completions and "dict" in str(completions.annotation).lower():
-        return True
-    function = getattr(function, "func", function)  # A partial's.
-    with suppress(OSError, TypeError):
-        source = inspect.getsource(function if inspect.isroutine(function) else type(function))
-        return bool(re.search(r"""(?:\[|\.get\()["']content["']""", source))
-    return False

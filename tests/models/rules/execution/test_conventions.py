@@ -31,6 +31,7 @@ async def columns(prompts, completions, solution, weight, log_extra, **kwargs):
     kwargs["log_metric"]("calls", 1)
     return [w * (c[0]["content"] == s) if w else None for c, s, w in zip(completions, solution, weight)]
 
+def own(response, completions=None, solution_str=None): return len(response)
 def too_few(completions): return []
 def by_ids(completions, completion_ids): ...
 """
@@ -73,7 +74,7 @@ def test_an_async_function_keeps_one_loop():
     [({}, [0.25, 1, 1]), ({"batches": False}, [1, 1, 1]), ({"conversational": True}, [1, 1, 1])],
 )
 def test_a_trl_function_sees_each_group_whole(settings, scores):
-    with calling("longest", **settings) as model:
+    with calling("longest", **{"conversational": False, **settings}) as model:
         assert (
             model.score([pair("a", group=1), pair("a\tb", group=2), pair("abcd", group=1)]).scores == scores
         )
@@ -81,24 +82,33 @@ def test_a_trl_function_sees_each_group_whole(settings, scores):
 
 def test_trls_columns_and_its_none():
     pairs = [pair(said, "4", metadata={"weight": weight}) for said, weight in [("4", 2), ("5", 2), ("4", 0)]]
-    with calling("columns") as model:
+    with calling("columns", conversational=True) as model:
         result = model.score(pairs, on_error=None)
         assert "the column weight" in refusal(model, "4", "4").message
         assert refusal(model, "4").code == "missing_reference"
     assert result.scores == [2, 0, None]
     assert (result.details[0]["asked"], result.details[2]["error"]["code"]) == ("Question", "no_reward")
-    with calling("columns", none_reward=-1) as model:
+    with calling("columns", conversational=True, none_reward=-1) as model:
         assert model.score(pairs).scores == [2, 0, -1]
 
 
+def test_a_function_of_the_response_is_in_no_trainers_convention():
+    with calling("own") as model:
+        assert checked(model, "abc")["score"] == 3
+
+
 def test_a_list_of_the_wrong_length_is_an_error():
-    with calling("too_few") as model:
+    with calling("too_few", conversational=False) as model:
         assert "must return a list of 1" in refusal(model, "a").message
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
-    [("by_ids", {}, "needs completion_ids"), ("verl", {"arguments": {"bonsu": 1}}, "has bonsu")],
+    [
+        ("by_ids", {"conversational": False}, "needs completion_ids"),
+        ("longest", {}, "needs the setting conversational"),
+        ("verl", {"arguments": {"bonsu": 1}}, "has bonsu"),
+    ],
 )
 def test_what_cannot_be_given_stops_the_start(name, settings, message):
     with pytest.raises(LoadError, match=message):
@@ -110,5 +120,7 @@ def test_one_of_trls_own_functions():
     rewards = pytest.importorskip("trl.rewards")
     texts = ["<think>\nhm\n</think>\n4", "4"]
     expected = rewards.think_format_reward([[{"role": "assistant", "content": each}] for each in texts])
-    with rule_model("python", function="trl.rewards:think_format_reward", workers=1) as model:
+    with rule_model(
+        "python", function="trl.rewards:think_format_reward", conversational=True, workers=1
+    ) as model:
         assert [checked(model, each)["score"] for each in texts] == expected == [1, 0]
