@@ -91,7 +91,7 @@ class RuleKind(Kind[Rule, RuleItem]):
         text = "\n\n".join(turns) if whole or self.config.reads_every_turn else turns[-1]
         check_characters("the response", len(text), self.settings.max_characters)
         case = encode(Case(text, pair.reference, self.config.extras(pair)))
-        degenerate = None if self.config.allow_degenerate else why_degenerate(pair, text)
+        degenerate = why_degenerate(self.config, pair, text)
         return RuleItem(text, case, warnings, degenerate, group_key(pair) if self.scores_groups else None)
 
     async def score(self, items: Sequence[RuleItem], call: Call) -> list[Reward | ItemError]:
@@ -165,7 +165,7 @@ class RuleKind(Kind[Rule, RuleItem]):
             return ModelFault("rule_timeout", f"{verdict.reason}; set fail_reward to give that a score")
         if verdict.outcome == "declined":
             return ItemError("no_reward", f"{verdict.reason}; set none_reward to give that a score")
-        failing = Verdict("wrong", reason=item.degenerate)
+        failing = Verdict("wrong", reason=item.degenerate, details=verdict.details)
         if item.degenerate and self._score(verdict) > self._score(failing):  # A penalty stands.
             verdict = failing
         shown = ("outcome", "answer", "reason", "credit")

@@ -96,6 +96,10 @@ class Rule(Record, ABC):
     def check_batch(self, cases: Sequence[Case], expected: Sequence[Any]) -> list[Verdict]:
         return [self.check(*each) for each in zip(cases, expected, strict=True)]
 
+    def expects_empty(self, reference: Any) -> bool:
+        """Tells whether the reference asks for an empty response, which is then not degenerate."""
+        return False
+
     def seconds_for(self, expected: Any) -> float:
         """Returns the longest that `check` may take with this reference."""
         return self.timeout

@@ -1,11 +1,10 @@
 """A rule that passes a response which follows IFEval's verifiable instructions."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from rewardserve.models.core.pairs import Pair
-from rewardserve.models.rules.answers.degenerate import prompt_texts, repeats
+from rewardserve.models.rules.answers.degenerate import letters_and_digits, prompt_texts, repeats
 from rewardserve.models.rules.answers.statements import without_stop_tokens
 from rewardserve.models.rules.base import Case, Rule, Verdict, credited, from_json_text
 from rewardserve.models.rules.instructions.checks import gives_every_fixed_answer
@@ -51,15 +50,11 @@ class ConstraintsRule(Rule):
 
 def _evasion(text: str, prompts: list[str], instructions: list[Instruction]) -> str | None:
     """Names the way in which a text avoids answering. It would otherwise meet every prohibition."""
-    if not _letters_and_digits(text):
+    if not (letters := letters_and_digits(text)):
         return "the response has no words"
     to_repeat = [each.arguments.get("prompt_to_repeat", "") for each in instructions]
-    if repeats(text, [*prompts, *to_repeat], _letters_and_digits):
+    if repeats(letters, map(letters_and_digits, [*prompts, *to_repeat])):
         return "the response only repeats the prompt"
     if gives_every_fixed_answer(text):
         return "the response gives every option"
     return None
-
-
-def _letters_and_digits(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text.casefold())

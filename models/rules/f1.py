@@ -64,7 +64,7 @@ def _f1(given: Counter[str], right: Counter[str]) -> float:
 def _hedges(answer: str, right: str, prompt: str) -> bool:
     """Tells whether an answer has an `or`, takes both sides of the question's, or lists the options."""
     given, wanted = set(_words(answer)), set(_words(right))
-    if "or" in given - wanted:
+    if "or" in _words(answer)[1:-1] and "or" not in wanted:
         return True
     for question in re.split(r"(?<=[.?!])\s|\n", prompt):
         words = _words(question) if question.endswith("?") else []

@@ -49,7 +49,7 @@ class FunctionRule(Rule):
     batches: bool = True
     """Gives a function that takes lists each group's pairs together. Otherwise each list has one item."""
     conversational: bool | None = None
-    """Gives a TRL function messages instead of texts. By default it does if the function reads `content`."""
+    """Whether a TRL function takes lists of messages, or else texts. It is required for such a function."""
     none_reward: float | None = None
     """The score where a TRL function returns `None`. By default that is an error for the item."""
 
@@ -75,6 +75,9 @@ class FunctionRule(Rule):
         if reference is None and self._convention.needs_reference:
             raise self.bad_reference(reference, f"what {self.function} expects")
         return reference
+
+    def expects_empty(self, reference: Any) -> bool:
+        return bool(reference == "")
 
     def check(self, case: Case, expected: Any) -> Verdict:
         return self.check_batch([case], [expected])[0]

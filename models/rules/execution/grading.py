@@ -54,7 +54,7 @@ class Grading:
             answer: Any = json.loads(written) if self._examples.function else words_by_line(written)
         except (ValueError, RecursionError):
             return Verdict("wrong", reason="the function did not return a value that can be read")
-        self._answers.add(hash(written))
+        self._answers.add(hash(repr(answer)))
         if self._examples.is_right(example, answer, self._tolerance):
             return None
         return Verdict("wrong", written[:100], f"it gave {written.strip()!r:.100}")

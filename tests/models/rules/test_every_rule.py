@@ -87,9 +87,31 @@ def test_token_ids_are_refused(tried):
     assert "cannot take token_ids" in details["error"]["message"]
 
 
-def test_a_prompt_may_be_its_own_right_answer():
-    with rule_model("exact", workers=1) as model:
-        assert model.score([pair("It is fine.", "It is fine.", prompt="It is fine.")]).scores == [1]
+@pytest.mark.parametrize(
+    ("rule", "text", "reference"),
+    [
+        ("exact", "It is fine.", "It is fine."),
+        ("f1", "It is fine.", {"text": ["it is fine"]}),
+        ("math", "1/2", r"\frac{1}{2}"),
+        ("regex", "hello", "^hello$"),
+    ],
+)
+def test_a_prompt_may_be_its_own_right_answer(rule, text, reference):
+    with rule_model(rule, workers=1) as model:
+        assert model.score([pair(text, reference, prompt=text)]).scores == [1]
+
+
+def test_mending_a_prompts_spaces_is_not_repeating_it():
+    with rule_model("length", at_most=99, workers=1) as model:
+        assert model.score([pair("if a:\n    b()", prompt="if a:\nb()")]).scores == [1]
+
+
+def test_a_function_may_expect_an_empty_response_and_keeps_its_details(tmp_path, monkeypatch):
+    (tmp_path / "generous.py").write_text("def score(response): return {'score': 1, 'size': len(response)}")
+    monkeypatch.syspath_prepend(tmp_path)
+    with rule_model("python", function="generous:score", workers=1) as model:
+        result = model.score([pair("", ""), pair("", "4"), pair("")])
+    assert (result.scores, [each["size"] for each in result.details]) == ([1, 0, 0], [0, 0, 0])
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ def model():
         ("<think>Lyon?</think>I looked it up. <answer>Paris, France</answer>", "Paris", 1 / 2, 1),
         (r"So \boxed{\text{Paris}}", "Paris", 1, 1),
         ("Paris<|im_end|>", "Paris", 1, 1),
+        ("Portland, OR", "Portland", 1 / 2, 1),
         ("trick or treat now", "Trick or Treat", 3 / 4, 1),
     ],
 )

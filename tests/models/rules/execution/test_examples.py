@@ -131,6 +131,7 @@ def test_counts_and_partial_credit(model, partial):
     strict = checked(model, doubling, SUMS)
     assert (*counted(strict), strict["tests_run"], strict["reason"]) == (0, 0, 3, 1, "test 1: it gave '2'")
     assert counted(checked(partial, "print(10)", SUMS)) == (0, 1, 3)
+    assert counted(checked(partial, "print(10, ' ' * int(input().split()[0]))", SUMS)) == (0, 1, 3)
     assert counted(checked(partial, f"{PROGRAM}\nraise ValueError", SUMS)) == (0, 0, 3)
 
 
