@@ -112,7 +112,7 @@ def test_large_batches_are_right_with_every_rival_that_a_trial_could_keep(monkey
     monkeypatch.setattr("rewardserve.models.engine.runners.graphs.seconds_of", lambda *_: next(seconds))
     model = tiny_decoder("qwen3", head_dim=64)
     backbone = backbone_of(model, "cuda", "bfloat16", max_batch_tokens=5000)
-    assert backbone.info.kernels["inside the matmuls"] == "rotation and gate"
+    assert backbone.info.kernels["inside the matmuls"] == "rotation and gate and norm"
     assert backbone.info.kernels["small passes"].endswith("5000 tokens")
     for responses in (30, 48, 120):
         assert relative_error(backbone, model, group(90, responses, 100, seed=responses)) < 0.05

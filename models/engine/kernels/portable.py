@@ -65,15 +65,29 @@ class ScaledRows(NamedTuple):
 Rows = Tensor | ScaledRows
 
 
+class Prenormed(NamedTuple):
+    """Rows that have a norm's weight but not yet its scale, which the next matmul applies to its results."""
+
+    values: Tensor
+    squares: Tensor
+    """Partial sums of the squares of each row, from before the weight."""
+    eps: float
+
+
 class FusedMatmuls(Protocol):
     """Matmuls that do the next step before they store their result, which saves a trip through memory."""
 
-    def gated(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def added(
+        self, inputs: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor, norm: Norm
+    ) -> Prenormed:
+        """Adds the product to the residual in place, and begins the norm of that."""
+
+    def gated(self, inputs: Tensor | Prenormed, weight: Tensor, bias: Tensor | None) -> Tensor:
         """Returns what `Kernels.gate` makes of the product."""
 
     def rotated(
         self,
-        inputs: Tensor,
+        inputs: Tensor | Prenormed,
         weight: Tensor,
         bias: Tensor | None,
         query_heads: int,

@@ -162,6 +162,15 @@ def check_fused_matmuls(fused, device, dtype, rows=150, head_width=32):
     gates, ups = product.chunk(2, dim=1)
     assert_close(fused.gated(*placed), gates / (1 + (-gates).exp()) * ups, dtype)
 
+    residual, scale = 30 * torch.randn(rows, len(weight)), torch.randn(len(weight))
+    summed, second = residual.to(device, copy=True), (torch.randn(48, len(weight)) / 16).to(dtype)
+    begun = fused.added(*placed, summed, Norm(scale.to(device), 1e-5))
+    torch.testing.assert_close(summed.cpu().double(), residual + product, atol=1e-3, rtol=0)
+    gates, ups = (_rms_norm(residual + product, scale) @ second.double().T + bias[:48]).chunk(2, dim=1)
+    assert_close(
+        fused.gated(begun, second.to(device), placed[2][:48]), gates / (1 + (-gates).exp()) * ups, dtype
+    )
+
     heads, angles = product.view(rows, 5, -1), torch.randn(rows, head_width // 2)
     by = Rotation(*(each.repeat(1, 2).to(device) for each in (angles.cos(), angles.sin())))
     scale = torch.randn(head_width)

@@ -13,6 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 
 from rewardserve.models.config.engine import EngineSettings
+from rewardserve.models.engine.kernels import trials
 from rewardserve.models.engine.kernels.library_attention import LibraryAttention, libraries_on
 from rewardserve.models.engine.kernels.portable import AttentionSpec, KeyTables, Norm, Rotation
 from rewardserve.models.engine.kernels.triton_launch import FixedOrderTritonKernels, TritonKernels
@@ -63,11 +64,14 @@ def _check_whole_models(usual, fixed, fused_matmuls):
     assert is_batch_invariant(runner, VOCABULARY, 44)
 
     usual.fused_matmuls, fused._FEWEST_ROWS_TO_FUSE = fused_matmuls, 1
-    fused.winner = lambda _, rivals: next(iter(rivals))
+    trials.seconds_of = lambda trial, *_: 1 if trial.args[-1] is None else 0.5
     runner, expected = _tiny_runner(usual)
-    assert runner.decoder.try_fused_matmuls(8) == ["rotation", "gate"]
+    assert runner.decoder.try_fused_matmuls(8) == ["rotation", "gate", "norm"]
+    norms, add_and_norm = [], usual.add_and_norm
+    usual.add_and_norm = lambda *given: norms.append(given) or add_and_norm(*given)
     usual.rotate = usual.gate = None
     np.testing.assert_allclose(np.concatenate(runner.start(group(9, 2, 3)).outputs()), expected, atol=1e-4)
+    assert len(norms) == 1  # The first has no matmul before it.
 
 
 def _tiny_runner(kernels):
@@ -94,7 +98,10 @@ def compiled(capability="90"):
         torch.zeros(4096, 1024, dtype=dtype),
         Norm(torch.ones(128), 1e-6),
     )
-    usual.fused_matmuls[0].gated(rows, weight, None)
+    begun = usual.fused_matmuls[0].added(
+        rows, weight[:1024], None, rows.float(), Norm(torch.ones(1024), 1e-6)
+    )
+    usual.fused_matmuls[0].gated(begun, weight, None)
     usual.fused_matmuls[0].rotated(rows, weight, None, 16, 8, Rotation(*torch.zeros(2, 4, 128)), (norm, norm))
 
     pack = build_pack(group(2100, 1), PrefixCache(0))
@@ -104,7 +111,7 @@ def compiled(capability="90"):
     fixed.attend(*problem)
     usual.own_long_runs()[0].attend(*problem)
     usual.attend_tiles(*problem[:4], AttentionSpec(0.1, sinks=torch.zeros(16)), heads, torch.zeros(2110, 16))
-    assert {"linear", "gated", "rotated", "attend"} <= {kernel.name for kernel in built}
+    assert {"linear", "added", "gated", "rotated", "attend"} <= {kernel.name for kernel in built}
     assert all(kernel.asm["cubin"] and kernel.metadata.shared <= 227 * 1024 for kernel in built)
     multiplying = [kernel.asm["ptx"] for kernel in built if kernel.name != "gate"]
     assert not any("ld.global.b16" in code for code in multiplying), "a kernel loads one value at a time"

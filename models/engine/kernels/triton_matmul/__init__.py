@@ -1,1 +1,1 @@
-"""Our own matmuls for GPUs: one with a fixed order of summation, and two that also do the step after them."""
+"""Our own matmuls for GPUs: one with a fixed order of summation, and others that also do the next step."""

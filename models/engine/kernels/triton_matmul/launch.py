@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rewardserve.models.engine.kernels.portable import Norm, Rotation
+from rewardserve.models.engine.kernels.portable import Norm, Prenormed, Rotation
 from rewardserve.models.engine.kernels.triton_matmul import source
 
 
@@ -18,13 +18,22 @@ class MatmulTiling(NamedTuple):
     warps: int
     stages: int
 
-    def gated(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def added(
+        self, inputs: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor, norm: Norm
+    ) -> Prenormed:
+        outputs, width = weight.shape
+        squares = residual.new_empty(len(residual), -(-outputs // self.columns))
+        further = (residual, norm.weight, squares, width, outputs)
+        values = _launch(source.added, inputs, weight, bias, further, outputs, self.columns, self)
+        return Prenormed(values, squares, norm.eps)
+
+    def gated(self, inputs: Tensor | Prenormed, weight: Tensor, bias: Tensor | None) -> Tensor:
         outputs, width = len(weight) // 2, weight.shape[1]
         return _launch(source.gated, inputs, weight, bias, (width, outputs), outputs, self.columns // 2, self)
 
     def rotated(
         self,
-        inputs: Tensor,
+        inputs: Tensor | Prenormed,
         weight: Tensor,
         bias: Tensor | None,
         query_heads: int,
@@ -38,7 +47,7 @@ class MatmulTiling(NamedTuple):
         further = (*by, *norming, query_heads, key_heads, weight.shape[1])
         tiling = self._replace(columns=head_width)
         heads = _launch(source.rotated, inputs, weight, bias, further, len(weight), head_width, tiling)
-        return heads.view(len(inputs), -1, head_width)
+        return heads.view(len(heads), -1, head_width)
 
 
 def usual_tiling(dtype: torch.dtype) -> MatmulTiling:
@@ -61,7 +70,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def _launch(
     kernel: Any,
-    inputs: Tensor,
+    inputs: Tensor | Prenormed,
     weight: Tensor,
     bias: Tensor | None,
     further: tuple[Any, ...],
@@ -69,11 +78,12 @@ def _launch(
     outputs_a_tile: int,
     tiling: MatmulTiling,
 ) -> Tensor:
-    rows = len(inputs)
-    results = inputs.new_empty(rows, outputs)
+    values, squares, eps = inputs if isinstance(inputs, Prenormed) else (inputs, None, 0.0)
+    rows, parts = len(values), 0 if squares is None else squares.shape[1]
+    results = values.new_empty(rows, outputs)
     programs = -(-rows // tiling.rows) * -(-outputs // outputs_a_tile)
     kernel[(programs,)](
-        *(inputs.contiguous(), weight, bias, results, rows, *further),
+        *(values.contiguous(), squares, eps, parts, weight, bias, results, rows, *further),
         *(tiling.rows, tiling.columns, tiling.terms),
         num_warps=tiling.warps,
         num_stages=tiling.stages,

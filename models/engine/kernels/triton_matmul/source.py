@@ -17,7 +17,11 @@ def _tile(row_count, COLUMN_TILES: tl.constexpr, ROWS: tl.constexpr):
 
 
 @triton.jit
-def _products(inputs, weight, bias, rows, outputs, WIDTH: tl.constexpr, TERMS: tl.constexpr):
+def _products(
+    inputs, squares, eps, PARTS: tl.constexpr, weight, bias, rows, outputs,
+    WIDTH: tl.constexpr, TERMS: tl.constexpr,
+):  # fmt: skip
+    """If `squares` is given, it has PARTS sums for each row, with which the row's norm is finished."""
     terms = tl.arange(0, TERMS)
     left = inputs + rows[:, None] * WIDTH + terms[None, :]
     right = weight + outputs.to(tl.int64)[None, :] * WIDTH + terms[:, None]
@@ -29,6 +33,11 @@ def _products(inputs, weight, bias, rows, outputs, WIDTH: tl.constexpr, TERMS: t
             a = tl.load(left + first, terms[None, :] < WIDTH - first, 0.0)
             b = tl.load(right + first, terms[:, None] < WIDTH - first, 0.0)
         sums = tl.dot(a, b, sums, input_precision="ieee")
+    if squares is not None:
+        total = tl.zeros((rows.shape[0],), tl.float32)
+        for part in range(PARTS):
+            total += tl.load(squares + rows * PARTS + part)
+        sums *= tl.rsqrt(total / WIDTH + eps)[:, None]
     if bias is not None:
         sums += tl.load(bias + outputs).to(tl.float32)[None, :]
     return sums
@@ -36,7 +45,7 @@ def _products(inputs, weight, bias, rows, outputs, WIDTH: tl.constexpr, TERMS: t
 
 @triton.jit
 def _paired_products(
-    inputs, weight, bias, rows, first, last, APART: tl.constexpr,
+    inputs, squares, eps, PARTS: tl.constexpr, weight, bias, rows, first, last, APART: tl.constexpr,
     WIDTH: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
     """Returns the COLUMNS / 2 outputs from `first` on, and those that are APART further.
@@ -45,35 +54,56 @@ def _paired_products(
     """
     column = tl.arange(0, COLUMNS)
     outputs = tl.minimum(first + column // 2, last) + column % 2 * APART
-    sums = _products(inputs, weight, bias, rows, outputs, WIDTH, TERMS)
+    sums = _products(inputs, squares, eps, PARTS, weight, bias, rows, outputs, WIDTH, TERMS)
     return tl.split(tl.reshape(sums, (rows.shape[0], COLUMNS // 2, 2)))
 
 
 @triton.jit(do_not_specialize=["row_count"])
 def linear(
-    inputs, weight, bias, out, row_count, WIDTH: tl.constexpr, OUTPUTS: tl.constexpr,
+    inputs, squares, eps, PARTS: tl.constexpr, weight, bias, out, row_count,
+    WIDTH: tl.constexpr, OUTPUTS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
     rows, tile = _tile(row_count, (OUTPUTS + COLUMNS - 1) // COLUMNS, ROWS)
     outputs = tile * COLUMNS + tl.arange(0, COLUMNS)
-    sums = _products(
-        inputs, weight, bias, tl.minimum(rows, row_count - 1), tl.minimum(outputs, OUTPUTS - 1), WIDTH, TERMS
-    )
+    read_rows, read_outputs = tl.minimum(rows, row_count - 1), tl.minimum(outputs, OUTPUTS - 1)
+    sums = _products(inputs, squares, eps, PARTS, weight, bias, read_rows, read_outputs, WIDTH, TERMS)
     real = (rows < row_count)[:, None] & (outputs < OUTPUTS)[None, :]
     tl.store(out + rows[:, None] * OUTPUTS + outputs[None, :], sums.to(out.dtype.element_ty), real)
 
 
 @triton.jit(do_not_specialize=["row_count"])
+def added(
+    inputs, squares, eps, PARTS: tl.constexpr, weight, bias, out, row_count, residual, norm, new_squares,
+    WIDTH: tl.constexpr, OUTPUTS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
+):  # fmt: skip
+    """Adds the product to the residual, and stores that times the norm's weight, and the tile's squares."""
+    TILES: tl.constexpr = (OUTPUTS + COLUMNS - 1) // COLUMNS
+    rows, tile = _tile(row_count, TILES, ROWS)
+    outputs = tile * COLUMNS + tl.arange(0, COLUMNS)
+    read_rows, read_outputs = tl.minimum(rows, row_count - 1), tl.minimum(outputs, OUTPUTS - 1)
+    sums = _products(inputs, squares, eps, PARTS, weight, bias, read_rows, read_outputs, WIDTH, TERMS)
+    places = rows[:, None] * OUTPUTS + outputs[None, :]
+    real = (rows < row_count)[:, None] & (outputs < OUTPUTS)[None, :]
+    sums = tl.where(real, sums + tl.load(residual + places, real, 0.0), 0.0)
+    tl.store(residual + places, sums, real)
+    tl.store(new_squares + rows * TILES + tile, tl.sum(sums * sums, 1), rows < row_count)
+    tl.store(out + places, (sums * tl.load(norm + read_outputs)[None, :]).to(out.dtype.element_ty), real)
+
+
+@triton.jit(do_not_specialize=["row_count"])
 def gated(
-    inputs, weight, bias, out, row_count, WIDTH: tl.constexpr, OUTPUTS: tl.constexpr,
+    inputs, squares, eps, PARTS: tl.constexpr, weight, bias, out, row_count,
+    WIDTH: tl.constexpr, OUTPUTS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
     """Multiplies by the joined gate and up weights, and stores only the gated product."""
     HALF: tl.constexpr = COLUMNS // 2
     rows, tile = _tile(row_count, (OUTPUTS + HALF - 1) // HALF, ROWS)
     gates, ups = _paired_products(
-        inputs, weight, bias, tl.minimum(rows, row_count - 1), tile * HALF, OUTPUTS - 1, OUTPUTS,
-        WIDTH, COLUMNS, TERMS,
+        inputs, squares, eps, PARTS, weight, bias, tl.minimum(rows, row_count - 1), tile * HALF,
+        OUTPUTS - 1, OUTPUTS, WIDTH, COLUMNS, TERMS,
     )  # fmt: skip
     outputs = tile * HALF + tl.arange(0, HALF)
     real = (rows < row_count)[:, None] & (outputs < OUTPUTS)[None, :]
@@ -83,7 +113,8 @@ def gated(
 
 @triton.jit(do_not_specialize=["row_count"])
 def rotated(
-    inputs, weight, bias, out, row_count, cos, sin, query_norm, key_norm, eps,
+    inputs, squares, eps, PARTS: tl.constexpr, weight, bias, out, row_count,
+    cos, sin, query_norm, key_norm, head_eps,
     QUERY_HEADS: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
@@ -93,11 +124,12 @@ def rotated(
     rows, head = _tile(row_count, HEADS, ROWS)
     read_rows, element = tl.minimum(rows, row_count - 1), tl.arange(0, HALF)[None, :]
     first, second = _paired_products(
-        inputs, weight, bias, read_rows, head * COLUMNS, HEADS * COLUMNS, HALF, WIDTH, COLUMNS, TERMS
-    )
+        inputs, squares, eps, PARTS, weight, bias, read_rows, head * COLUMNS, HEADS * COLUMNS, HALF,
+        WIDTH, COLUMNS, TERMS,
+    )  # fmt: skip
     if head < QUERY_HEADS + KEY_HEADS:
         if query_norm is not None:
-            scale = tl.rsqrt(tl.sum(first * first + second * second, 1, keep_dims=True) / COLUMNS + eps)
+            scale = tl.rsqrt(tl.sum(first * first + second * second, 1, keep_dims=True) / COLUMNS + head_eps)
             first *= scale * _either(head < QUERY_HEADS, query_norm + element, key_norm + element)
             second *= scale * _either(
                 head < QUERY_HEADS, query_norm + HALF + element, key_norm + HALF + element
