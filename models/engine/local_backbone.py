@@ -4,6 +4,7 @@ import asyncio
 import copy
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from transformers import PretrainedConfig
@@ -58,6 +59,7 @@ class LocalBackbone:
         self.check_adapter = backend.runner.adapters.check
         """Raises LoadError for an adapter that was made for another model."""
         self._prepare = backend.prepare
+        self._batches_deterministically = backend.batch_invariant
         one_per_batch = settings.deterministic and not backend.batch_invariant
         self._loaded = _LoadedModel(backend.runner, one_per_batch=one_per_batch)
         self.observers = self._loaded.observers
@@ -69,6 +71,9 @@ class LocalBackbone:
         self.check_adapter(adapter)
         adapted = copy.copy(self)
         adapted._adapter = adapter
+        if self._batches_deterministically:
+            note = "Deterministic inputs under an adapter run one to a batch and share no prefix."
+            adapted.info = replace(self.info, notes=(*self.info.notes, note))
         self._loaded.adapters.add(adapter)
         return adapted
 

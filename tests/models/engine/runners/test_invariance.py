@@ -76,6 +76,7 @@ def test_inputs_under_an_adapter_run_alone():
     model, sequences = variant("llama"), group(70, 3)
     backbone, reports = watched(model)
     adapted = backbone.under(with_random_adapter(model, 1)[0])
+    assert "under an adapter" in adapted.info.notes[0]
     assert bits(adapted, sequences)[1:2] == bits(adapted, sequences[1:2])
     assert [(report.items, report.computed_tokens) for report in reports] == [(1, 80)] * 4
 
