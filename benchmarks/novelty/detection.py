@@ -74,7 +74,7 @@ def figures(novelties: Mapping[str, Values], tests: Mapping[str, Sequence[Exampl
     usual, usual_lengths, rows = novelties[HELD_OUT][_REPORTING], lengths[HELD_OUT], []
     for name in tests:
         found = novelties[name][_REPORTING]
-        rows.append([name, str(len(found)), f"{found.mean():.2f}"])
+        rows.append([name, str(len(found)), f"{found.mean():.2f}", f"{(found > 0.9).mean():.0%}"])
         if name == HELD_OUT:
             rows[-1] += ["", "", ""]
             continue
@@ -82,7 +82,7 @@ def figures(novelties: Mapping[str, Values], tests: Mapping[str, Sequence[Exampl
         by_length = auroc(lengths[name], usual_lengths)
         areas = auroc(found, usual), auroc(found, usual, longer <= _NEAR_LENGTH * shorter)
         rows[-1] += [f"{each:.3f}" for each in (*areas, max(by_length, 1 - by_length))]
-    header = ["Responses", "Count", "Mean novelty", "AUROC", "At equal length", "Length alone"]
+    header = ["Responses", "Count", "Mean novelty", "Over 0.9", "AUROC", "At equal length", "Length alone"]
     return table("details.novelty, on the second half", header, rows)
 
 

@@ -5,7 +5,10 @@ import pytest
 
 from rewardserve.serve.config.monitor import MonitorSettings
 from rewardserve.serve.monitor.registry import RunRegistry
+from tests.support.serve.browser import Page, chromium
+from tests.support.serve.listening import listening
 from tests.support.serve.runs import call
+from tests.support.serve.server import app_client
 
 
 def calls_with(novelties, wrap=lambda details: details):
@@ -74,3 +77,20 @@ def test_only_a_run_with_novelty_needs_the_new_format(tmp_path, details, version
     assert json.loads(file.read_text().splitlines()[0])["format_version"] == version
     found = after.report("run").total.novelty
     assert (found and found.mean) == details.get("novelty")
+
+
+@pytest.fixture
+def browser(tmp_path):
+    with chromium(tmp_path) as opened:
+        yield opened
+
+
+def test_the_playground_draws_it_with_the_figures_that_the_warning_quotes(browser, model):
+    http = app_client(model)
+    http.app.state.service.monitor.registry.part.record(calls_with(np.linspace(0.4, 0.98, 30)[:, None]))
+    with listening(http.app) as address:
+        page = Page(browser, address)
+        assert "the mean novelty grew from 0.45 to 0.93" in page.texts("#run-report .notice")[0]
+        assert "Novelty" in page.texts("figcaption")
+        assert [each.split()[-1] for each in page.texts(".levels li")] == ["0.45", "0.93"]
+        assert page.texts(".notable b")[-1] == "Most novel"
