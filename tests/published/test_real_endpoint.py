@@ -5,9 +5,6 @@ import json
 import os
 import re
 import socket
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -17,6 +14,7 @@ from rewardserve.models import UnavailableError, load
 from rewardserve.serve.api.app import create_app
 from rewardserve.serve.service.service import Service
 from tests.support.models.questions import question_ids, stock
+from tests.support.serve.transformers_server import MODEL, START_SECONDS, transformers_serve
 
 pytestmark = [
     pytest.mark.slow,
@@ -24,19 +22,6 @@ pytestmark = [
         os.environ.get("REWARDSERVE_TEST_PUBLISHED") != "1", reason="needs REWARDSERVE_TEST_PUBLISHED=1"
     ),
 ]
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-START_SECONDS = 300
-
-
-@contextmanager
-def transformers_serve(port):
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", MODEL, "--host", "127.0.0.1"]
-    with subprocess.Popen([*command, "--port", str(port), "--device", "cpu", "--dtype", "float32"]) as server:
-        try:
-            yield server
-        finally:
-            server.terminate()
 
 
 @pytest.fixture
