@@ -183,7 +183,7 @@ def test_numpy_in_a_virtual_environment(model, tmp_path):
     venv.create(tmp_path, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": tmp_path}))
     for folder in Path(numpy.__file__).parents[1].glob("numpy*"):
-        shutil.copytree(folder, packages / folder.name, ignore=shutil.ignore_patterns("tests"))
+        shutil.copytree(folder, packages / folder.name, ignore=shutil.ignore_patterns("test_*"))
     program = "import numpy\nprint(numpy.array(input().split(), int).sum())"
     solve = "import numpy as np\ndef solve(a, b): return np.linalg.solve(a, b)"
     tests = "import numpy as np\nnp.testing.assert_allclose(solve(2 * np.eye(2), np.array([2, 4])), [1, 2])"
