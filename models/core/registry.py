@@ -10,7 +10,8 @@ def named_subclasses(package: str, base: type) -> dict[str, Any]:
     found: dict[str, type] = {}
     for entry in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
         for value in vars(import_module(entry.name)).values():
-            if isinstance(value, type) and issubclass(value, base) and "name" in vars(value):
+            is_class = issubclass(type(value), type)  # On Python 3.10, `isinstance` says so of `list[int]`.
+            if is_class and issubclass(value, base) and "name" in vars(value):
                 name = vars(value)["name"]
                 if found.setdefault(name, value) is not value:
                     raise TypeError(f"{value} and {found[name]} are both named {name!r}")

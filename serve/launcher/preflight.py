@@ -18,15 +18,17 @@ from rewardserve.models.core.errors import RewardError
 from rewardserve.serve.deployments.spec import DeploymentSpec
 from rewardserve.serve.errors import StartError
 
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _main; _main()"
+"""It takes this process's path, as `-m` would let a file in the working folder shadow a library."""
+
 
 @contextmanager
 def resolving(catalog: Catalog) -> Iterator[Callable[[], DeploymentSpec]]:
     """Starts the work, and gives a function that waits for its result."""
     process = subprocess.Popen(
-        [sys.executable, "-m", __name__],
+        [sys.executable, "-c", _PROGRAM, *sys.path],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONSAFEPATH": "1"},
     )
 
     def result() -> DeploymentSpec:
@@ -60,7 +62,3 @@ def _main() -> None:
             outcome = error
         pickle.dump(outcome, results)
     os._exit(0)  # Unloading torch in an orderly way would delay the start.
-
-
-if __name__ == "__main__":
-    _main()
