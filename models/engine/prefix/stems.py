@@ -17,6 +17,8 @@ from rewardserve.models.engine.prefix.pieces import Piece
 
 _SHORTEST_RUN = 8  # tokens between one fork and the next
 _CHANCE_OF_REUSE = 0.5  # of a prompt, by a later call
+_MOST_OF_A_TREE = 1.15  # the tokens that a call should compute, over those that a prefix tree would
+_LEAST_SHARE_SAVED = 0.05  # of a call's tokens by one more pass, so that a large call takes few
 _MOST_RECENT = 512  # every lookup goes through them all
 
 
@@ -76,21 +78,41 @@ def can_fork(sequence: EngineInput) -> bool:
 
 
 def with_stems(sequences: Sequence[EngineInput], least_saving: int) -> list[StemmedInput]:
-    """Gives a call's inputs a stem wherever a further forward pass would save `least_saving` tokens."""
+    """Gives a call's inputs a stem wherever a further forward pass would save `least_saving` tokens.
+
+    A small call settles for smaller savings, until it computes little more than a prefix tree would.
+    """
     stemmed = [StemmedInput(sequence) for sequence in sequences]
     in_order = sorted(filter(can_fork, stemmed), key=lambda sequence: sequence.key)
-    groups = [(each, 0) for each in _split_at(in_order, 0)]
+    shared = sum(common_tokens(one.key, other.key) for one, other in itertools.pairwise(in_order))
+    on_a_tree, least_now = sum(map(len, in_order)) - shared, float(least_saving)
+    while _plan(in_order, least_now, least_saving) > _MOST_OF_A_TREE * on_a_tree:
+        if least_now <= _LEAST_SHARE_SAVED * on_a_tree:
+            break
+        least_now /= 2
+    return stemmed
+
+
+def _plan(in_order: Sequence[StemmedInput], least_now: float, least_later: float) -> int:
+    """Sets the stems that save enough in this call or a later one. Returns the tokens to be computed."""
+    for sequence in in_order:
+        sequence.stems = []
+    groups, computed = [(each, 0) for each in _split_at(in_order, 0)], 0
     while groups:
         group, start = groups.pop()
         common = common_tokens(group[0].key, group[-1].key)
         for length, users in _candidates(group, common):
-            if length - start >= _SHORTEST_RUN and (length - start) * users >= least_saving:
+            least = least_now if users >= 1 else least_later
+            if length - start >= _SHORTEST_RUN and (length - start) * users >= least:
+                computed += length - start
                 stem, start = Stem(length), length
                 for sequence in group:
                     sequence.stems.append(stem)
-        if group[0].key != group[-1].key:
+        if group[0].key == group[-1].key:
+            computed += len(group[0]) - start
+        else:
             groups += [(each, start) for each in _split_at(group, common)]
-    return stemmed
+    return computed
 
 
 def _candidates(group: Sequence[StemmedInput], common: int) -> list[tuple[int, float]]:
