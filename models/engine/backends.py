@@ -194,13 +194,13 @@ def _tree_backend(
     attention, device = attentions[layout.layers[0].shape], layout.devices[0]
     adapters = Adapters(model)
     projector = Projector(settings, attention.kernels, adapters, fixed_order)
-    described = {"layers": attention.kernels[device.type].name, "products": projector.name}
 
     decoder: TreeDecoder
     if name == "fused":
         decoder = FusedDecoder(model, attention, projector)
     else:
         decoder = HuggingFaceDecoder(model, layout, attentions, projector)
+    described = {"layers": attention.kernels[device.type].name, "products": projector.name}
     notes += projector.speed_notes()
     projector.warm_up()
     if not settings.deterministic:  # A choice made by the clock could differ between two starts.

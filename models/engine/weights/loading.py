@@ -15,7 +15,10 @@ from rewardserve.models.engine.saved_format import SavedFormat, saved_format
 from rewardserve.models.engine.weights.quantization import (
     HEAD_MODULES,
     ROW_SCALED,
+    RowScaledLinear,
+    SavedLinear,
     bitsandbytes_config,
+    is_quantized,
     linear_layers,
 )
 
@@ -31,23 +34,33 @@ def load_weights(loader: ModelLoader, config: PretrainedConfig, settings: Engine
     arguments: dict[str, Any] = {"dtype": dtype, **_placement(settings)}
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         arguments["attn_implementation"] = "eager"  # the default one can leave the cap out
-    if _keeps_saved_format(saved_format(config), settings):
+    if keeps_saved_format(saved_format(config), settings):
         arguments["keep_quantized"] = True
     if settings.quantization in ("int8", "nf4"):
-        spared = [rf"(.*\.)?{name}(\..*)?$" for name in HEAD_MODULES]
+        # Jamba and Falcon-Mamba can call a layer of bitsandbytes where Mamba would read its weight.
+        names = (*HEAD_MODULES, *(RowScaledLinear.spares if config.model_type == "mamba" else ()))
+        spared = [rf"(.*\.)?{name}(\..*)?$" for name in names]
         arguments["quantization_config"] = bitsandbytes_config(settings.quantization, dtype, spared)
     model: PreTrainedModel = loader(**arguments).eval().requires_grad_(False)
     if {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()) and settings.device != "cpu":
         raise LoadError(f"the model does not fit on {settings.gpus} GPUs: give it more, or quantize it")
     if quantized_class := ROW_SCALED.get(settings.quantization):
-        for name in [name for name, _ in linear_layers(model) if not _is_head(model, name)]:
-            if name.rpartition(".")[2] not in quantized_class.spares:
-                model.set_submodule(name, quantized_class.quantize(model.get_submodule(name)))
+        _quantize(model, quantized_class)
     if settings.quantization != "none":
         _check_quantized(model, settings)
     _detach_from_files(model)
     _report_progress(model)
     return model
+
+
+def _quantize(model: PreTrainedModel, quantized_class: type[RowScaledLinear]) -> None:
+    # The list holds only names, so that each layer is freed as soon as it is replaced.
+    for name in [name for name, _ in linear_layers(model) if not _is_head(model, name)]:
+        layer: Any = model.get_submodule(name)
+        if quantized_class.takes(name, (layer.out_features, layer.in_features)):
+            model.set_submodule(name, quantized_class.quantize(layer))
+        elif isinstance(layer, SavedLinear):
+            model.set_submodule(name, layer.as_linear())
 
 
 def _detach_from_files(model: nn.Module) -> None:
@@ -58,9 +71,9 @@ def _detach_from_files(model: nn.Module) -> None:
                 tensor.data = tensor.data.clone()
 
 
-def _keeps_saved_format(saved: SavedFormat | None, settings: EngineSettings) -> bool:
+def keeps_saved_format(saved: SavedFormat | None, settings: EngineSettings) -> bool:
     """Tells whether to load a checkpoint's quantized layers as they are, or else widen them all first."""
-    if saved is None or saved.layout == "foreign":
+    if saved is None or saved.layout in ("foreign", "mxfp4"):
         return False
     if saved.layout == "bitsandbytes":
         return settings.quantization in ("none", saved.name)
@@ -91,7 +104,7 @@ def _is_head(model: PreTrainedModel, name: str) -> bool:
 
 
 def _check_quantized(model: PreTrainedModel, settings: EngineSettings) -> None:
-    quantized = [name for name, layer in linear_layers(model) if type(layer) is not nn.Linear]
+    quantized = [name for name, layer in linear_layers(model) if is_quantized(layer)]
     if not quantized:
         raise LoadError(f"this model has no layer that {settings.quantization} can quantize")
     if heads := [name for name in quantized if _is_head(model, name)]:

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rewardserve.models.config.engine import EngineSettings
-from rewardserve.models.engine.hardware import devices_of
-from rewardserve.models.engine.kernels.int8.choice import choose_matmul
+from rewardserve.models.engine.kernels.int8.portable import Int8Matmul
 from rewardserve.models.engine.kernels.native import NativeKernels
 from rewardserve.models.engine.kernels.portable import FP8, Kernels
 from rewardserve.models.engine.weights import prepacked
@@ -49,31 +48,38 @@ class Projector:
         self._dtype: torch.dtype = getattr(torch, settings.dtype)
         self.qkv_input_dtype = FP8 if settings.quantization == "fp8" else self._dtype
         """The dtype in which the projection to queries, keys and values takes its rows."""
-        narrowed_early = settings.quantization == "w8a8" and all(
-            each.narrows_to_int8 for each in kernels.values()
-        )
-        self.input_dtype = torch.int8 if narrowed_early else self.qkv_input_dtype
-        """The dtype in which the MLP's projections take their rows."""
+        self._int8_matmuls: list[Int8Matmul] = []
         self._kernels = kernels
         self._adapters = adapters
         self._prepacked: dict[torch.Size, prepacked.PrepackedLinear] = {}
-        self.name = "torch"
+        self._name = "torch"
         self._dense: _Linear = _torch_linear
         if settings.device == "cpu":
             choices = self._cpu_matmuls(kernels["cpu"])
             # A choice made by the clock could differ between two starts, and the last bits with it.
             # Rounding to int8 would magnify those bits.
             fixed = settings.deterministic or settings.quantization == "w8a8"
-            self.name = next(iter(choices)) if fixed else _fastest(choices, self._dtype)
-            self._dense = choices[self.name]
+            self._name = next(iter(choices)) if fixed else _fastest(choices, self._dtype)
+            self._dense = choices[self._name]
             self._prepacked.clear()
         elif fixed_order:
-            self.name, self._dense = "Triton", kernels["cuda"].linear
-        if settings.quantization == "w8a8":
-            self.name = f"{choose_matmul(devices_of(settings)[0]).name}; otherwise {self.name}"
-        elif settings.quantization != "none":
-            self.name = "torch"
+            self._name, self._dense = "Triton", kernels["cuda"].linear
+        if settings.quantization not in ("none", "w8a8"):
+            self._name = "torch"
         self._trial = SpeedTrial(settings)
+
+    @property
+    def name(self) -> str:
+        """Describes the matmuls of the projections built so far."""
+        return "; otherwise ".join(dict.fromkeys([*(each.name for each in self._int8_matmuls), self._name]))
+
+    @property
+    def input_dtype(self) -> torch.dtype:
+        """The dtype in which the MLP's projections take their rows, once they are all built."""
+        checked = self._int8_matmuls and all(each.narrows_as_kernels_do for each in self._int8_matmuls)
+        if checked and all(each.narrows_to_int8 for each in self._kernels.values()):
+            return torch.int8
+        return self.qkv_input_dtype
 
     def round_rows(self, rows: int) -> int:
         return prepacked.round_rows(rows) if self._prepacked else rows
@@ -110,6 +116,7 @@ class Projector:
             joined = type(first)(*parts, first.in_features)
             if isinstance(joined, W8A8Linear):
                 joined.output_dtype = self._dtype
+                self._int8_matmuls.append(joined.matmul)
             if isinstance(joined, Fp8Linear):
                 joined.kernels = self._kernels[first.values.device.type]
             return joined

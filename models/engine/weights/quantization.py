@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,7 @@ HEAD_MODULES = (
     "score",
 )
 """The names that transformers gives to the layers above the backbone. They stay in floating point."""
+_ATTENTION_INPUTS = ("q_proj", "k_proj", "v_proj", "qkv_proj", "query_key_value", "query", "key", "value")
 
 
 def bitsandbytes_config(quantization: str, dtype: torch.dtype, spared: Sequence[str]) -> Any:
@@ -73,6 +74,12 @@ class SavedLinear(ByteLinear):
     def forward(self, inputs: Tensor) -> Tensor:
         return functional.linear(inputs, self.weight, self.bias)
 
+    def as_linear(self) -> nn.Linear:
+        """Returns the layer with its weight widened for good."""
+        layer: Any = nn.Linear(self.in_features, self.out_features, bias=False, device="meta")
+        layer.weight, layer.bias = nn.Parameter(self.weight, requires_grad=False), self.bias
+        return cast(nn.Linear, layer)
+
 
 def widened(values: Tensor, scales: Tensor, group_width: int, dtype: torch.dtype) -> Tensor:
     """Multiplies each group of a row's bytes by its float32 scale. The last group may be short."""
@@ -88,8 +95,15 @@ class RowScaledLinear(ByteLinear):
 
     storage: torch.dtype
     largest: float
-    spares: tuple[str, ...] = ()
+    spares: tuple[str, ...] = ("dt_proj",)  # Mamba multiplies by this one's weight without calling it.
     """The names of the backbone's layers that are left as they are."""
+    size_step = 1
+    """The matmul needs both sides of a weight to be multiples of this."""
+
+    @classmethod
+    def takes(cls, name: str, shape: Sequence[int]) -> bool:
+        """Tells whether to quantize the backbone's layer that has this name, and a weight of this shape."""
+        return name.rpartition(".")[2] not in cls.spares and not any(size % cls.size_step for size in shape)
 
     @classmethod
     def quantize(cls, layer: Any) -> "RowScaledLinear":
@@ -126,6 +140,7 @@ class Fp8Linear(RowScaledLinear):
 
     storage = FP8
     largest = FP8_MAX
+    size_step = 16
     kernels = Kernels()
 
     def forward(self, inputs: Rows) -> Tensor:
@@ -150,12 +165,11 @@ class Fp8Linear(RowScaledLinear):
 class W8A8Linear(RowScaledLinear):
     """Multiplies int8 weights by int8 activations, after a Hadamard rotation of both."""
 
-    # For their share of the work, these add the most error.
-    spares = ("q_proj", "k_proj", "v_proj", "qkv_proj", "query_key_value", "query", "key", "value")
+    spares = (*RowScaledLinear.spares, *_ATTENTION_INPUTS)  # For their work, they add the most error.
 
     def __init__(self, values: Tensor, scales: Tensor, bias: Tensor | None, in_features: int) -> None:
         super().__init__(values, scales, None if bias is None else bias.float(), in_features)
-        self.matmul = choose_matmul(values.device)
+        self.matmul = choose_matmul(values.device, values.shape[1])
         self.output_dtype: torch.dtype | None = None
         """Has to be set if the inputs come narrowed, as they then no longer show the model's dtype."""
 
@@ -173,7 +187,15 @@ class W8A8Linear(RowScaledLinear):
 
 
 def linear_layers(model: nn.Module) -> list[tuple[str, Any]]:
-    return [(name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear | ByteLinear)]
+    """Lists the layers that only multiply by a weight and add a bias."""
+    layers = [(name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear | ByteLinear)]
+    return [(name, layer) for name, layer in layers if not _does_more(type(layer))]
+
+
+def _does_more(layer_class: type[Any]) -> bool:
+    """Tests for an architecture's own subclass, such as PhiMoE's router. Falcon's is only a product."""
+    is_own = layer_class.__module__.startswith("transformers.models.")
+    return is_own and layer_class.__name__ != "FalconLinear"
 
 
 def is_quantized(layer: nn.Module) -> bool:

@@ -15,6 +15,8 @@ class Int8Matmul:
     """The reference, which runs on any device. Faster matmuls are subclasses, and give the same sums."""
 
     name = "int8 in float32, torch"
+    narrows_as_kernels_do = False
+    """True if it narrows with the code that the norm and the gate end in, so that its check covers them."""
 
     def __call__(self, inputs: Rows, weight: ScaledRows, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
         """Multiplies rows, narrowed or not, by a narrowed weight. The bias is in float32."""

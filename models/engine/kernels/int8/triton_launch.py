@@ -18,6 +18,7 @@ class TritonInt8Matmul(Int8Matmul):
     """Scales the sums while they are in registers, where cuBLAS would write them out in 32 bits first."""
 
     name = "int8, Triton"
+    narrows_as_kernels_do = True
 
     def __init__(self, device: torch.device) -> None:
         ample = device.type == "cuda" and torch.cuda.get_device_capability(device) in _AMPLE_SHARED_MEMORY
