@@ -15,12 +15,14 @@ from rewardserve.models.checkpoints.files import read_json_object, support_files
 from rewardserve.models.checkpoints.tensors import StoredTensor, map_tensors, name_some
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.engine.inputs import Adapter
+from rewardserve.models.engine.weights.adapters import TEXT_PART
 from rewardserve.models.text.shared_backend import share
 
 _CONFIG = "adapter_config.json"
 _BASE_KEY = "base_model_name_or_path"
 _WRAPPER = "base_model.model."
-_FACTOR = re.compile(r"base_model\.model\.\w+\.(?P<layer>.+)\.lora_[AB]\.weight")
+_BACKBONE = r"(language_model\.model|\w+)"  # The first is a multimodal model's, before transformers 4.52.
+_FACTOR = re.compile(rf"base_model\.model\.{_BACKBONE}\.(?P<layer>.+)\.lora_[AB]\.weight")
 _HEADS = ("score", "v_head", "value_head", "regression_head")
 _ADVICE = "merge the adapter into its base with PEFT's merge_and_unload, and serve the result"
 
@@ -158,7 +160,10 @@ class LoraCheckpoint(Checkpoint):
                 raise LoadError(
                     f"{self} has LoRA factors for {layer} that are not a linear layer's; {_ADVICE}"
                 )
-            layers[layer] = down, up * self._scale(stem.removeprefix(_WRAPPER), rank=len(down))
+            if ".experts." in layer:
+                raise LoadError(f"{self} has LoRA on experts, such as {layer}; {_ADVICE}")
+            scale = self._scale(stem.removeprefix(_WRAPPER), rank=len(down))
+            layers[layer.removeprefix(TEXT_PART)] = down, up * scale
         if not layers:
             raise LoadError(f"{self} has an {_CONFIG} but no LoRA weights")
         return Adapter(layers)

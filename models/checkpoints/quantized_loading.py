@@ -96,11 +96,17 @@ def _require_library(checkpoint: Checkpoint, config: PreTrainedConfig, name: str
 
 def _backbone_layers(checkpoint: Checkpoint, skeleton: PreTrainedModel) -> dict[str, QuantizedWeight]:
     """Finds the quantized weights of linear layers below the head, by the layers' names in the model."""
+    wrappers = {skeleton.base_model_prefix, "model", "language_model"}
+
+    def unwrapped(name: str) -> tuple[str, ...]:
+        """Drops the parts of a name that transformers adds, removes or reorders as it loads."""
+        return tuple(part for part in name.split(".") if part not in wrappers)
+
+    tensors = {unwrapped(name): each for name, each in checkpoint.tensors.items()}
     backbone, layers = set(skeleton.base_model.modules()), {}
     for name, layer in skeleton.named_modules():
         if type(layer) is nn.Linear and layer in backbone and not set(name.split(".")) & set(HEAD_MODULES):
-            names = f"{name}.weight", f"{skeleton.base_model_prefix}.{name}.weight"
-            stored = checkpoint.tensors.get(names[0]) or checkpoint.tensors.get(names[1])
+            stored = tensors.get(unwrapped(f"{name}.weight"))
             if isinstance(stored, QuantizedWeight) and stored.shape == layer.weight.shape:
                 layers[name] = stored
     return layers

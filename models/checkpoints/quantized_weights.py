@@ -19,6 +19,7 @@ _UNUSED_SCALES = re.compile(
 )
 _FOUR_BIT_STATES = (".quant_state.bitsandbytes__nf4", ".quant_state.bitsandbytes__fp4")
 _FOUR_BIT_TABLES = (".absmax", ".quant_map", ".nested_absmax", ".nested_quant_map")
+_MXFP4_VALUES = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,15 @@ class QuantizedWeight(StoredTensor):
         copies = {each.name: each.mapped(files).clone() for each in self.companions}
         return {self.name: files[self.file][self.name], **copies}
 
+    def _values_and_factors(self, files: MappedFiles) -> tuple[Tensor, Tensor]:
+        """Returns the stored values and their float32 factors, if the one companion is the scales."""
+        values, scales = self.as_stored(files).values()
+        # `weight_scale_inv` is a factor too. In a byte, a scale is the exponent of a power of two.
+        scales = torch.exp2(scales.float() - 127) if scales.dtype == torch.uint8 else scales.float()
+        if not scales.isfinite().all():
+            raise LoadError(f"the scales of {self.name} in {self.file} are not all finite")
+        return values, scales
+
 
 @dataclass(frozen=True)
 class ScaledWeight(QuantizedWeight):
@@ -50,11 +60,7 @@ class ScaledWeight(QuantizedWeight):
 
     def values_and_scales(self, files: MappedFiles) -> tuple[Tensor, Tensor]:
         """Returns the bytes, and float32 scales [outputs, groups of inputs]."""
-        values, scales = self.as_stored(files).values()
-        # `weight_scale_inv` is a factor too. In a byte, a scale is the exponent of a power of two.
-        scales = torch.exp2(scales.float() - 127) if scales.dtype == torch.uint8 else scales.float()
-        if not scales.isfinite().all():
-            raise LoadError(f"the scales of {self.name} in {self.file} are not all finite")
+        values, scales = self._values_and_factors(files)
         grid = scales.reshape(*self.shape[:-2], *_grid(self.shape, self.block))
         return values, grid.repeat_interleave(self.block[0], -2)[..., : self.shape[-2], :]
 
@@ -84,13 +90,25 @@ class FourBitWeight(QuantizedWeight):
         return weight.reshape(self.shape).to(dtype)
 
 
+@dataclass(frozen=True)
+class Mxfp4Experts(QuantizedWeight):
+    """The experts of gpt-oss, stored as [experts, outputs, blocks, bytes] with two inputs in each byte."""
+
+    def widened(self, files: MappedFiles, dtype: torch.dtype) -> Tensor:
+        table, weight = torch.tensor(_MXFP4_VALUES), torch.empty(self.shape, dtype=dtype)
+        for expert, pairs, scales in zip(weight, *self._values_and_factors(files), strict=True):
+            codes = torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
+            expert.copy_((table[codes.int()] * scales[..., None]).flatten(1).T)
+        return weight
+
+
 def join_quantized(stored: dict[str, StoredTensor], saved: SavedFormat | None) -> dict[str, StoredTensor]:
     if saved is None or saved.layout == "foreign":
         return stored
     tensors, used = {}, set()
     for name, tensor in stored.items():
-        weight = _scaled(tensor, stored, saved) if saved.layout == "scaled" else _bitsandbytes(tensor, stored)
-        tensors[name] = weight or tensor
+        weight = _READERS[saved.layout](tensor, stored, saved)
+        tensors[name.removesuffix("_blocks") if weight else name] = weight or tensor
         used |= {each.name for each in weight.companions} if weight else set()
     tensors = {
         name: each for name, each in tensors.items() if not (name in used or _UNUSED_SCALES.search(name))
@@ -116,7 +134,18 @@ def _scaled(
     )
 
 
-def _bitsandbytes(values: StoredTensor, stored: Mapping[str, StoredTensor]) -> QuantizedWeight | None:
+def _mxfp4(values: StoredTensor, stored: Mapping[str, StoredTensor], _: SavedFormat) -> Mxfp4Experts | None:
+    scales = stored.get(f"{values.name.removesuffix('_blocks')}_scales")
+    if not (scales and values.in_bytes and len(values.shape) == 4 and scales.shape == values.shape[:-1]):
+        return None
+    experts, outputs, blocks, block_bytes = values.shape
+    shape = experts, 2 * blocks * block_bytes, outputs
+    return Mxfp4Experts(values.file, values.name, shape, companions=(scales,))
+
+
+def _bitsandbytes(
+    values: StoredTensor, stored: Mapping[str, StoredTensor], _: SavedFormat
+) -> QuantizedWeight | None:
     def present(stem: str, endings: tuple[str, ...]) -> tuple[StoredTensor, ...]:
         return tuple(stored[stem + ending] for ending in endings if stem + ending in stored)
 
@@ -132,6 +161,9 @@ def _bitsandbytes(values: StoredTensor, stored: Mapping[str, StoredTensor]) -> Q
             f"{values.file} has {values.name} in the order of one GPU; save it with a newer bitsandbytes"
         )
     return Int8Weight(values.file, values.name, values.shape, companions=(*largest, *order))
+
+
+_READERS = {"scaled": _scaled, "bitsandbytes": _bitsandbytes, "mxfp4": _mxfp4}
 
 
 def _stated_shape(state: StoredTensor) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ class SavedFormat:
     """A format of quantized weights."""
 
     name: str
-    layout: Literal["scaled", "bitsandbytes", "foreign"]
+    layout: Literal["scaled", "bitsandbytes", "mxfp4", "foreign"]
     """`scaled` is bytes times scales. Only a `foreign` format's own library can read it."""
     blocks: tuple[Block, ...] = ()
     """The (outputs, inputs) that share a scale, where that is less than a whole row."""
@@ -61,6 +61,8 @@ def _parse(declared: Mapping[str, Any]) -> SavedFormat:
     if method in ("fp8", "fbgemm_fp8"):
         block = declared.get("weight_block_size")
         return SavedFormat("fp8", "scaled", (_block(*block),) if block else ())
+    if method == "mxfp4":
+        return SavedFormat("mxfp4", "mxfp4")
     if method == "compressed-tensors" and (scaled := _compressed_tensors(declared)):
         return scaled
     return SavedFormat(str(getattr(method, "value", method)), "foreign")

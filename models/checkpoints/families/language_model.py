@@ -1,13 +1,13 @@
 """Causal language models, whose own output layer serves as the head."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from rewardserve.models.checkpoints.families.base import Family
@@ -20,6 +20,7 @@ from rewardserve.models.engine.weights.adapters import attach
 from rewardserve.models.text.templates.chat_template import template_sources
 
 _OTHER_SCALINGS = ("logit_scale", "logits_scaling", "lm_head_multiplier", "logits_soft_cap")
+_ONLY_MULTIMODAL = ("mistral3",)  # Unlike Gemma 3 and Qwen3.5, they are not listed as causal models.
 _JUDGES_WITH_OWN_WORDING = ("prometheus-eval/prometheus-*", "gaotang/RM-R1-*")
 
 
@@ -34,7 +35,7 @@ class LanguageModel(Family):
             raise LoadError(fault)
 
     def tensor_fault(self) -> str | None:
-        if self.config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        if self.config.model_type not in (*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *_ONLY_MULTIMODAL):
             return f"{self.checkpoint} is a {self.config.model_type} model, not a causal language model"
         if self._output_name is None:
             return f"{self.checkpoint} is not a language model: it lacks {self._output_layer}.weight"
@@ -42,6 +43,11 @@ class LanguageModel(Family):
         if unknown := unknown_tensors(self.checkpoint, self._skeleton, heads):
             return f"{self.checkpoint} has tensors that were not understood: {name_some(unknown)}"
         return None
+
+    @property
+    def head_tensors(self) -> Collection[str]:
+        """The output layer, unless it is in a side file, where transformers would not find it."""
+        return {f"{self._output_layer}.{part}" for part in ("weight", "bias")} - self.checkpoint.side_tensors
 
     @property
     def notes(self) -> Sequence[str]:
@@ -91,7 +97,7 @@ class LanguageModel(Family):
 
     def load_language_model(self, **kwargs: Any) -> PreTrainedModel:
         """Loads the model with its output layer, for generating text."""
-        model = self._load(AutoModelForCausalLM, **kwargs)
+        model = self._load(self._model_class, **kwargs)
         if adapter := self.checkpoint.load_adapter():
             attach(adapter, model.base_model)
         return model
@@ -107,12 +113,19 @@ class LanguageModel(Family):
             raise LoadError(f"{self.checkpoint} scales its logits by {odd[0]}, which is not supported")
         return 1.0, getattr(config, "final_logit_softcapping", None)
 
+    @property
+    def _model_class(self) -> Any:
+        multimodal = self.config.model_type in _ONLY_MULTIMODAL
+        return AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
+
     @cached_property
     def _skeleton(self) -> PreTrainedModel:
-        return build_skeleton(AutoModelForCausalLM, self.config, self.checkpoint)
+        return build_skeleton(self._model_class, self.config, self.checkpoint)
 
     @cached_property
     def _output_layer(self) -> str:
+        if "embed_out.weight" in self.checkpoint.tensors:  # transformers renames Pythia's as it loads.
+            return "embed_out"
         return self._name_of(self._skeleton.get_output_embeddings())
 
     @cached_property

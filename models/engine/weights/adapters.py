@@ -12,6 +12,9 @@ from rewardserve.models.engine.kernels.int8.rotation import restore_inputs
 from rewardserve.models.engine.kernels.portable import Rows, ScaledRows
 from rewardserve.models.engine.weights.quantization import linear_layers
 
+TEXT_PART = "language_model."
+"""Layers' names leave it out, as an adapter may be for a multimodal model or for its text alone."""
+
 
 @dataclass(frozen=True)
 class _Site:
@@ -25,7 +28,10 @@ class Adapters:
 
     def __init__(self, model: nn.Module) -> None:
         self.active: Adapter | None = None
-        self._sites = {id(m): _Site(name, m.in_features, m.out_features) for name, m in linear_layers(model)}
+        self._sites = {
+            id(layer): _Site(name.removeprefix(TEXT_PART), layer.in_features, layer.out_features)
+            for name, layer in linear_layers(model)
+        }
 
     def check(self, adapter: Adapter) -> None:
         shapes = {site.name: (site.in_features, site.out_features) for site in self._sites.values()}

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -166,6 +167,16 @@ def test_an_adapter_with_half_a_layer_is_refused(adapter):
         load(adapter)
 
 
+def test_an_adapter_on_each_expert_is_refused_with_advice(adapter):
+    file = adapter / "adapter_model.safetensors"
+    renamed = {
+        name.replace(".mlp.", ".mlp.experts.0."): each.clone() for name, each in load_file(file).items()
+    }
+    save_file(renamed, file)
+    with pytest.raises(LoadError, match=r"LoRA on experts.*merge_and_unload"):
+        load(adapter)
+
+
 def test_an_adapter_for_another_base_is_refused(tmp_path, adapter):
     other = save_language_model(tmp_path / "other", intermediate_size=96)
     with pytest.raises(LoadError, match="fit no linear layer"):
@@ -188,6 +199,20 @@ def test_base_model_names_a_base_that_has_moved(tmp_path):
         load(folder, base_model=base)
     with pytest.raises(LoadError, match="base_model is for a LoRA adapter"):
         load(moved, base_model=moved)
+
+
+def test_files_that_are_overwritten_in_place_are_read_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("rewardserve.models.checkpoints.digests._CLOCK_TICK_SECONDS", 0)
+    base, folder = save_language_model(tmp_path / "base"), tmp_path / "adapter"
+    save_adapter(folder, base)
+    before, template = open_family(str(folder)), base / "chat_template.jinja"
+    swapped, times = before.tokenizer.chat_template.replace("im_start", "im_begin"), template.stat()
+    assert swapped != before.tokenizer.chat_template
+    template.write_text(swapped)
+    os.utime(template, ns=(times.st_atime_ns, times.st_mtime_ns))
+    edit_config(base, rms_norm_eps=0.5)
+    after = open_family(str(folder))
+    assert (after.tokenizer.chat_template, after.config.rms_norm_eps) == (swapped, 0.5)
 
 
 def test_adapters_read_their_tokenizer_once_and_keep_their_own_settings(tmp_path, base, saved, monkeypatch):

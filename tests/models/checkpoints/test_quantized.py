@@ -1,13 +1,15 @@
 """Checkpoints that were saved quantized. Where a format's library runs on a CPU, it writes them."""
 
 import shutil
+from functools import partial
 
 import pytest
 import torch
-from transformers import AutoModelForSequenceClassification, BitsAndBytesConfig
+from transformers import AutoModelForSequenceClassification, BitsAndBytesConfig, Mxfp4Config
 
 from rewardserve.models import LoadError, load
 from rewardserve.models.checkpoints.families import open_family
+from rewardserve.models.config.engine import EngineSettings
 from rewardserve.models.engine.weights import loading
 from rewardserve.models.engine.weights.quantization import Fp8Linear, SavedLinear
 from rewardserve.models.offline.check.reference import load_plain
@@ -110,7 +112,7 @@ def save_bitsandbytes(saved, wide, **options):
 def either_way(request, monkeypatch):
     """A CPU widens the weights once. A GPU keeps them in 8 bits, which this makes the CPU do too."""
     if request.param == "kept":
-        monkeypatch.setattr(loading, "_keeps_saved_format", lambda *_: True)
+        monkeypatch.setattr(loading, "keeps_saved_format", lambda *_: True)
 
 
 @pytest.fixture(scope="module")
@@ -178,6 +180,37 @@ def test_kept_weights_stay_in_eight_bits(in_blocks):
         torch.float32,
         torch.bfloat16,
     )
+
+
+def test_layers_that_w8a8_spares_are_widened_only_once(in_blocks):
+    family, settings = open_family(str(in_blocks[0])), EngineSettings("cpu", "float32", quantization="w8a8")
+    spared = loading.load_weights(family.load_model, family.config, settings).layers[0].self_attn.q_proj
+    plain = AutoModelForSequenceClassification.from_pretrained(in_blocks[1]).model.layers[0].self_attn.q_proj
+    assert type(spared) is torch.nn.Linear
+    torch.testing.assert_close(spared.state_dict(), plain.state_dict())
+
+
+def test_gpt_oss_as_it_is_published_in_mxfp4_runs_on_the_tree(tmp_path):
+    experts = {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 96}
+    saved, random = save_classifier(tmp_path, "gpt_oss", **experts), torch.Generator().manual_seed(0)
+    stored = partial(torch.randint, generator=random, dtype=torch.uint8)
+
+    def quantize(tensors):
+        for name in [name for name, tensor in tensors.items() if tensor.ndim == 3]:
+            count, inputs, outputs = tensors.pop(name).shape
+            tensors[f"{name}_blocks"] = stored(256, (count, outputs, inputs // 32, 16))
+            tensors[f"{name}_scales"] = stored(120, 124, (count, outputs, inputs // 32))
+
+    edit_config(edit_weights(saved, quantize), quantization_config={"quant_method": "mxfp4"})
+    plain = AutoModelForSequenceClassification.from_pretrained(
+        saved, quantization_config=Mxfp4Config(dequantize=True), dtype=torch.float32
+    ).float()
+    scores, engine = scores_of(saved)
+    expected = [plain(torch.tensor([ids])).logits.item() for ids in chat_ids(saved)]
+    assert scores == pytest.approx(expected, abs=1e-4)
+    assert (engine["path"], engine["saved_quantization"]) == ("packed", "mxfp4")
+    with pytest.raises(LoadError, match=r"no scales: .*down_proj_blocks"):
+        load(edit_weights(saved, lambda tensors: tensors.pop("model.layers.0.mlp.experts.down_proj_scales")))
 
 
 def test_fp8_takes_over_bytes_that_are_scaled_by_row():
