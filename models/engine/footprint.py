@@ -1,7 +1,8 @@
 """Estimates the memory that a model will take, to keep it within a bound or beside another model."""
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -10,9 +11,12 @@ from transformers import PretrainedConfig
 from rewardserve.models.config.engine import EngineSettings
 from rewardserve.models.core.errors import LoadError
 from rewardserve.models.engine import hardware
+from rewardserve.models.engine.saved_format import saved_format
+from rewardserve.models.engine.weights.loading import keeps_saved_format
+from rewardserve.models.engine.weights.quantization import ROW_SCALED, RowScaledLinear
 
 _MIB = 2**20
-_QUANTIZED_BYTES = {"nf4": 0.57}
+_QUANTIZED_BYTES = {"nf4": 0.57, "fp4": 0.57}
 """The bytes of one quantized weight with its scales, where that is not 1."""
 _CONTEXT_BYTES = 768 * _MIB
 """CUDA's context, its libraries and their workspaces."""
@@ -23,17 +27,34 @@ _SHARE_FOR_WEIGHTS = 0.8
 """The rest of the free memory is left for the batches of both models."""
 
 
-def weight_bytes(shapes: Iterable[Sequence[int]], config: PretrainedConfig, settings: EngineSettings) -> int:
+Shapes = Mapping[str, Sequence[int]]
+"""The unquantized shape of each of a checkpoint's tensors, by name."""
+
+
+def weight_bytes(shapes: Shapes, config: PretrainedConfig, settings: EngineSettings) -> int:
     """Estimates the size of a checkpoint's tensors once they are loaded."""
-    width = getattr(torch, settings.dtype).itemsize
-    narrow = width if settings.quantization == "none" else _QUANTIZED_BYTES.get(settings.quantization, 1)
+    wide, quantization = getattr(torch, settings.dtype).itemsize, settings.quantization
+    saved = saved_format(config)
+    if saved and quantization == "none" and keeps_saved_format(saved, settings):
+        narrow = _QUANTIZED_BYTES.get(saved.name, 1)
+    else:
+        narrow = wide if quantization == "none" else _QUANTIZED_BYTES.get(quantization, 1)
     vocabulary = getattr(config.get_text_config(), "vocab_size", None)
-    return math.ceil(
-        sum(
-            math.prod(shape) * (narrow if len(shape) > 1 and shape[0] != vocabulary else width)
-            for shape in shapes
+    takes = ROW_SCALED.get(quantization, RowScaledLinear).takes
+
+    def size(name: str, shape: Sequence[int]) -> float:
+        is_linear = len(shape) == 2 and shape[0] != vocabulary and ".experts." not in name
+        return math.prod(shape) * (
+            narrow if is_linear and takes(name.removesuffix(".weight"), shape) else wide
         )
-    )
+
+    return math.ceil(sum(itertools.starmap(size, shapes.items())))
+
+
+def loading_bytes(shapes: Shapes, config: PretrainedConfig, settings: EngineSettings) -> int:
+    """Estimates the most that the tensors take while they load, as some quantizations come only after."""
+    as_loaded = replace(settings, quantization="none") if settings.quantization in ROW_SCALED else settings
+    return max(weight_bytes(shapes, config, each) for each in (settings, as_loaded))
 
 
 def require_room(weights: int, settings: EngineSettings, *, while_serving: bool) -> None:

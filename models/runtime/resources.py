@@ -166,8 +166,10 @@ class Resources:
         if not self._is_replacement and engine.gpu_memory_mb is None:
             return engine
         engine = resolve_settings(engine, family.config)
-        shapes = (each.shape for each in family.checkpoint.tensors.values())
-        weights = footprint.weight_bytes(shapes, family.config, engine)
+        shapes = {name: each.shape for name, each in family.checkpoint.tensors.items()}
         if self._is_replacement:
-            footprint.require_room(weights, engine, while_serving=self._replaces_awake)
-        return footprint.within_bound(engine, family.config, weights)
+            most = footprint.loading_bytes(shapes, family.config, engine)
+            footprint.require_room(most, engine, while_serving=self._replaces_awake)
+        return footprint.within_bound(
+            engine, family.config, footprint.weight_bytes(shapes, family.config, engine)
+        )

@@ -60,12 +60,12 @@ class FusedDecoder:
         self._embed = model.embed_tokens
         self._rotary = model.rotary_emb
         self._final_norm = _norm(model.norm)
-        self._qkv_dtype, self._matmul_dtype = projector.qkv_input_dtype, projector.input_dtype
         self._is_adapted = projector.is_adapted
         self._fusions = _NO_FUSIONS
         self._layers = []
         while len(model.layers):
             self._layers.append(_fuse(model.layers.pop(0), model.config, projector))
+        self._qkv_dtype, self._matmul_dtype = projector.qkv_input_dtype, projector.input_dtype
 
     def __call__(self, pack: Pack) -> Tensor:
         return self.run(self.attention.place(pack))

@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import os
 import subprocess
@@ -14,6 +15,7 @@ from rewardserve.models.engine.kernels.int8.native import NativeInt8Matmul
 from rewardserve.models.engine.kernels.int8.portable import Int8Matmul, LibraryInt8Matmul
 from rewardserve.models.engine.kernels.int8.rotation import narrow_inputs, narrow_weight, restore_inputs
 from rewardserve.models.engine.kernels.portable import Kernels
+from rewardserve.models.engine.weights import quantization
 from rewardserve.models.offline.check import measure
 from rewardserve.models.offline.check.samples import built_in_examples
 from tests.support.models.checkpoints import reference_scores, save_classifier
@@ -80,9 +82,9 @@ def test_a_matmul_that_saturates_is_not_used(monkeypatch, caplog):
             pairs = ((rows.int()[:, None] + 128) * weight.int()).unflatten(-1, (-1, 2)).sum(-1)
             return pairs.clamp(-(2**15), 2**15 - 1).sum(-1) - 128 * weight.sum(1)
 
-    assert type(choice.choose_matmul.__wrapped__(CPU)) is NativeInt8Matmul
+    assert type(choice.choose_matmul.__wrapped__(CPU, 512)) is NativeInt8Matmul
     monkeypatch.setattr(choice, "NativeInt8Matmul", Saturating)
-    assert type(choice.choose_matmul.__wrapped__(CPU)) is Int8Matmul
+    assert type(choice.choose_matmul.__wrapped__(CPU, 512)) is Int8Matmul
     assert "its sums are wrong" in caplog.text
 
 
@@ -106,16 +108,39 @@ def test_states_are_near_and_other_inputs_do_not_move_them(model, path):
             assert run_on(backbone, own + random_tree(seed)).outputs[1].tobytes() == alone.tobytes()
 
 
+class AsOnAGpu(Kernels):
+    narrows_to_int8 = True
+
+    def __init__(self, monkeypatch):
+        self.narrowed = 0
+        monkeypatch.setattr(NativeInt8Matmul, "narrows_as_kernels_do", True)
+        monkeypatch.setattr("rewardserve.models.engine.backends.choose_kernels", lambda *_, **__: self)
+
+    def downcast(self, rows, dtype):
+        self.narrowed += dtype == torch.int8
+        return narrow_inputs(rows) if dtype == torch.int8 else super().downcast(rows, dtype)
+
+
+@pytest.mark.parametrize("bad_width", [None, 256])
+def test_a_kernel_that_is_wrong_at_one_width_narrows_nothing_and_the_tree_stays(monkeypatch, bad_width):
+    class WrongAtOneWidth(NativeInt8Matmul):
+        def __call__(self, inputs, weight, *more):
+            return super().__call__(inputs, weight, *more) * (
+                1.01 if weight.values.shape[1] == bad_width else 1
+            )
+
+    kernels, model = AsOnAGpu(monkeypatch), tiny_decoder("llama")
+    monkeypatch.setattr(choice, "NativeInt8Matmul", WrongAtOneWidth)
+    monkeypatch.setattr(quantization, "choose_matmul", functools.cache(choice.choose_matmul.__wrapped__))
+    info = backbone_of(model, quantization="w8a8").info
+    assert info.path == "fused"
+    assert (Int8Matmul.name in info.kernels["products"]) == (not kernels.narrowed) == bool(bad_width)
+
+
 @pytest.mark.parametrize("narrowed_by_the_norm", [False, True])
 def test_an_adapter_reads_the_inputs_unrotated(monkeypatch, narrowed_by_the_norm):
-    class AsOnAGpu(Kernels):
-        narrows_to_int8 = True
-
-        def downcast(self, rows, dtype):
-            return narrow_inputs(rows) if dtype == torch.int8 else super().downcast(rows, dtype)
-
     if narrowed_by_the_norm:
-        monkeypatch.setattr("rewardserve.models.engine.backends.choose_kernels", lambda *_, **__: AsOnAGpu())
+        AsOnAGpu(monkeypatch)
     model = tiny_decoder("llama", intermediate_size=200)
     adapter, merged = with_random_adapter(model, 0)
     backbone = backbone_of(model, quantization="w8a8").under(adapter)
