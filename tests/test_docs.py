@@ -41,6 +41,7 @@ FLAGS_OF_OTHER_PROGRAMS = {
     "--rollout-skip-special-tokens",
     "--served-model-name",
     "--set",
+    "--train",
 }
 
 

@@ -13,6 +13,7 @@ MAX_CRITERIA = 128
 MAX_CRITERION_CHARACTERS = 4000
 MAX_POINTS = 1_000_000
 _KEYS = ("criterion", "points", "tags")
+_FORM = 'a list of texts or of {"criterion", "points"} objects'
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,24 @@ class Criterion:
 def parse_rubric(rubric: object) -> list[Criterion]:
     """Reads a list of texts and objects. Raises ItemError unless it can give a score."""
     if rubric is None or rubric == []:
-        raise ItemError("missing_rubric", "this model needs a rubric with at least one criterion")
+        raise ItemError("missing_rubric", f"this model needs a rubric with at least one criterion: {_FORM}")
     if not isinstance(rubric, list):
-        _refuse(f'rubric must be a list of texts or of {{"criterion", "points"}} objects, not {rubric!r:.60}')
+        _refuse(f"rubric must be {_FORM}, not {rubric!r:.60}")
     if len(rubric) > MAX_CRITERIA:
         _refuse(f"rubric has {len(rubric)} criteria, over the limit of {MAX_CRITERIA}")
     criteria = [_criterion(each, f"rubric[{index}]") for index, each in enumerate(rubric)]
     if not any(each.points > 0 for each in criteria):
         _refuse("rubric needs a criterion with positive points, since the score is a share of those")
     return criteria
+
+
+def lists_criteria(value: object) -> bool:
+    """Tells a rubric, even a faulty one, from whatever else a data set keeps under that name."""
+    if isinstance(value, str):  # JSON that could not be decoded.
+        return value.lstrip().startswith(('["', '[{"criterion"'))
+    return isinstance(value, list) and any(
+        isinstance(each, str) or (isinstance(each, Mapping) and "criterion" in each) for each in value
+    )
 
 
 def share_of_points(criteria: Sequence[Criterion], met: Sequence[float]) -> float:
