@@ -19,9 +19,8 @@ Columns = Mapping[str, str | None]
 
 _SET_BY_ADAPTER = ("prompt", "id", "group", "finished")
 _MAPPABLE = [name for name in SharedFields.model_fields if name not in _SET_BY_ADAPTER]
-_COMMON_NAMES = ("reference", "task", "principle", "context", "metadata")
-"""Data sets use these names for other things too, so a column is not sent merely for having one."""
-_FOUND_BY_NAME = [name for name in _MAPPABLE if name not in _COMMON_NAMES]
+_TAKEN_AS_GIVEN = ("reference", "principle", "context", "metadata")
+"""Other fields may be stored as JSON text, or padded with nulls."""
 
 
 def check_columns(columns: Columns) -> None:
@@ -30,11 +29,9 @@ def check_columns(columns: Columns) -> None:
 
 
 def fields_in(row: Mapping[str, Any], columns: Columns) -> dict[str, Any]:
-    """Takes `tools` and the kinds' own fields by name, then the mapped `columns`, and then `pair_fields`."""
-    named = {name: _field(name, row.get(name)) for name in _FOUND_BY_NAME}
-    if not _is_list_of_objects(named["tools"]):  # Some data sets list only their tools' names.
-        del named["tools"]
-    fields = {name: value for name, value in named.items() if value is not None}
+    """Takes a `rubric` that lists criteria, then the mapped `columns`, and then `pair_fields`."""
+    rubric = _field("rubric", row.get("rubric"))
+    fields = {"rubric": rubric} if _lists_criteria(rubric) else {}
     for field, column in columns.items():
         if column is not None and column not in row:
             raise ValueError(f"the data set has no column {column!r}; the trainer passed {', '.join(row)}")
@@ -86,7 +83,7 @@ def task_of(value: Any) -> str | None:
 def _field(name: str, value: Any) -> Any:
     if name == "task":
         return task_of(value)
-    if name not in _FOUND_BY_NAME:
+    if name in _TAKEN_AS_GIVEN or name not in _MAPPABLE:
         return cell(value)
     value = _decoded(value) if isinstance(value, str) else _unpadded(cell(value))
     if name == "tools" and isinstance(value, list):
@@ -108,5 +105,10 @@ def _unpadded(value: Any) -> Any:
     return [*map(_unpadded, value)] if isinstance(value, list | tuple) else value
 
 
-def _is_list_of_objects(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(each, Mapping) for each in value)
+def _lists_criteria(value: Any) -> bool:
+    """Tells a rubric from whatever else a data set keeps under that name."""
+    if isinstance(value, str):  # JSON that could not be decoded.
+        return value.lstrip().startswith(('["', '[{"criterion"'))
+    return isinstance(value, list) and any(
+        isinstance(each, str) or (isinstance(each, Mapping) and "criterion" in each) for each in value
+    )

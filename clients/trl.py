@@ -3,14 +3,16 @@
 import re
 import secrets
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 from typing_extensions import Unpack
 
 from rewardserve.clients._internal import reasoning
+from rewardserve.clients._internal.gathering import score_across_processes
 from rewardserve.clients._internal.settings import addresses
 from rewardserve.clients.client import AsyncRewardClient, ClientSettings, RewardClient
 from rewardserve.clients.columns import Columns, check_columns, fields_in, with_fields
@@ -37,6 +39,7 @@ class _BaseRewardFunction(Generic[Client]):
         eos_token_id: int | Sequence[int] | None = None,
         prefill: str = "",
         token_ids: bool = False,
+        gather_groups: bool = False,
         **client_settings: Unpack[ClientSettings],
     ) -> None:
         """Creates the function and its client, which is kept as `client`.
@@ -50,9 +53,14 @@ class _BaseRewardFunction(Generic[Client]):
             prefill: The mark with which the chat template opens each completion, such as `<think>`. It is
                 needed only with a trainer that does not reveal its tokenizer.
             token_ids: Send the ids of each prompt and completion, for a model with the policy's tokenizer.
+            gather_groups: Join a prompt's completions from all processes, for a model that grades them
+                against each other. Only `RewardFunction` can.
             client_settings: Any other arguments of `RewardClient`, such as `api_key` and `truncation`.
         """
+        if gather_groups and self._client_type is not RewardClient:
+            raise ValueError("gather_groups needs RewardFunction, as processes must exchange data in order")
         self.__name__ = name
+        self._gathers_groups = gather_groups
         self._columns: Columns = dict(columns or {})
         check_columns(self._columns)
         self._sends_ids: bool = token_ids
@@ -145,8 +153,15 @@ class RewardFunction(_BaseRewardFunction[RewardClient]):
     ) -> list[float | None]:
         """Scores the completions. In `kwargs`, TRL passes the data set's columns and its own state."""
         pairs = self._pairs(prompts, completions, kwargs)
-        reply = self.client.score(pairs, **self._options(kwargs))
-        _require_whole_groups(reply, _trainer(kwargs))
+        trainer, score = _trainer(kwargs), partial(self.client.score, **self._options(kwargs))
+        if self._gathers_groups and len(pairs) % (size := _group_size(trainer)):
+            gather = import_module("accelerate.utils").gather_object
+            start = trainer.accelerator.process_index * len(pairs)
+            everyones, share = _grouped(gather(pairs), size), range(start, start + len(pairs))
+            reply = score_across_processes(score, everyones, share, size, gather)
+        else:
+            reply = score(_grouped(pairs, _group_size(trainer)))
+            _require_whole_groups(reply, trainer)
         self._log(pairs, reply, kwargs)
         return list(reply.scores)
 
@@ -161,24 +176,41 @@ class AsyncRewardFunction(_BaseRewardFunction[AsyncRewardClient]):
     ) -> list[float | None]:
         """Scores the completions, like `RewardFunction`."""
         pairs = self._pairs(prompts, completions, kwargs)
-        reply = await self.client.score(pairs, **self._options(kwargs))
-        _require_whole_groups(reply, _trainer(kwargs))
+        trainer = _trainer(kwargs)
+        reply = await self.client.score(_grouped(pairs, _group_size(trainer)), **self._options(kwargs))
+        _require_whole_groups(reply, trainer)
         self._log(pairs, reply, kwargs)
         return list(reply.scores)
 
 
-def _trainer(kwargs: Mapping[str, Any]) -> object:
+def _trainer(kwargs: Mapping[str, Any]) -> Any:
     """Finds the trainer behind a bound method, since TRL passes neither its stop tokens nor its mode."""
     return getattr(kwargs.get("log_metric"), "__self__", None)
 
 
+def _group_size(trainer: Any) -> int:
+    size = getattr(trainer, "num_generations", 1)
+    is_training = getattr(getattr(trainer, "model", None), "training", True)
+    return size if is_training else getattr(trainer, "num_generations_eval", size)
+
+
+def _grouped(pairs: list[dict[str, Any]], size: int) -> list[dict[str, Any]]:
+    """Names the groups as TRL forms them, since two rows of a batch can have the same prompt."""
+    if size == 1 or len(pairs) % size:
+        return pairs
+    grouped, seen = [], Counter[str]()
+    for start in range(0, len(pairs), size):
+        name = pairs[start]["group"]
+        group = f"{name}-{seen[name]}" if seen[name] else name
+        grouped += [{**pair, "group": group} for pair in pairs[start : start + size]]
+        seen[name] += 1
+    return grouped
+
+
 def _require_whole_groups(reply: ScoreReply, trainer: Any) -> None:
     """TRL gives each process an equal run of the step's completions, which may end inside a group."""
-    size = getattr(trainer, "num_generations", 1)
-    if not getattr(getattr(trainer, "model", None), "training", True):
-        size = getattr(trainer, "num_generations_eval", size)
-    if (count := len(reply.scores)) % size:
-        advice = f"choose a batch size that gives each process a multiple of {size}"
+    if (count := len(reply.scores)) % (size := _group_size(trainer)):
+        advice = "use RewardFunction with gather_groups=True"
         refuse_partial_groups(reply, f"this process has {count} completions from groups of {size}; {advice}")
 
 

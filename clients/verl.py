@@ -10,6 +10,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from rewardserve.clients._internal import reasoning
+from rewardserve.clients._internal.gathering import Gatherer
 from rewardserve.clients.client import AsyncRewardClient, ClientSettings
 from rewardserve.clients.columns import (
     PAIR_FIELDS,
@@ -28,11 +29,13 @@ from rewardserve.clients.rollouts import (
     task_of,
     warn_of_failures,
 )
-from rewardserve.clients.schemas import Options, group_of
+from rewardserve.clients.schemas import Details, Options, ScoreReply, group_of
 
 __all__ = ["compute_score"]
 
 _PROMPT_END_TOKENS = 32
+_GROUP_TIMEOUT_SECONDS = 1800.0
+_MOST_WAITING_ROLLOUTS = 100_000
 
 
 async def compute_score(
@@ -76,19 +79,26 @@ async def compute_score(
 
 
 class _Manager:
-    """A verl reward manager. `reward.reward_kwargs` holds `columns`, `token_ids` and client arguments."""
+    """A verl reward manager.
+
+    `reward.reward_kwargs` holds the client's arguments, and `columns`, `token_ids`, `group_tasks` and
+    `group_timeout`. A rollout whose `data_source` is in `group_tasks` is scored with the rest of its group.
+    """
 
     tokenizer: Any
 
     def __init__(self, config: Any, tokenizer: Any, compute_score: object = None, **_: object) -> None:
         super().__init__(config, tokenizer, compute_score)  # type: ignore[call-arg]
         settings = dict(config.reward.get("reward_kwargs") or {})
-        self._columns, self._sends_ids = (
-            dict(settings.pop("columns", None) or {}),
-            settings.pop("token_ids", False),
-        )
+        self._columns = dict(settings.pop("columns", None) or {})
+        self._sends_ids = settings.pop("token_ids", False)
+        tasks = settings.pop("group_tasks", None) or ()
+        self._group_tasks = {tasks} if isinstance(tasks, str) else {*map(task_of, tasks)}
+        self._group_timeout = settings.pop("group_timeout", _GROUP_TIMEOUT_SECONDS)
         check_columns(self._columns)
         self._client = _client(settings)
+        if self._group_tasks:
+            self._groups = _shared_group_scorer(_as_json(settings), config.actor_rollout_ref.rollout.n)
 
     async def run_single(self, data: Any) -> dict[str, Any]:
         """Scores the rollout in a `DataProto`, and gives `reward_score` and `reward_extra_info`."""
@@ -109,7 +119,10 @@ class _Manager:
         }
         fields = self._fields(row) | ({"token_ids": _prompt_ids(item) + ids} if self._sends_ids else {})
         step = row.get("global_steps", (row.get("tool_extra_fields") or {}).get("max_global_steps"))
-        result = await _score(self._client, with_fields(pair, fields), step)
+        if pair["task"] in self._group_tasks:
+            result = await self._groups.score.remote(with_fields(pair, fields), step, self._group_timeout)
+        else:
+            result = await _score(self._client, with_fields(pair, fields), step)
         return {"reward_score": result["score"], "reward_extra_info": result}
 
     def _fields(self, row: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,6 +140,35 @@ class _Manager:
     def _ends_with_special_token(self, ids: list[int]) -> bool:
         bare, whole = (self.tokenizer.decode(ids[-1:], skip_special_tokens=skip) for skip in (True, False))
         return bool(bare != whole)
+
+
+class _GroupScorer:
+    """Scores each rollout with the others of its group. All of verl's reward workers share one."""
+
+    def __init__(self, settings: str, size: int) -> None:
+        self._client, self._size = _client_for(settings), size
+        self._gatherer = Gatherer(self._score_group, size)
+
+    async def score(self, pair: dict[str, Any], step: Any, seconds: float) -> dict[str, float]:
+        try:
+            return await self._gatherer.add(pair["group"], (pair, step), seconds)
+        except asyncio.TimeoutError:
+            raise ClientError(
+                f"a group of {pair.get('task')!r} did not get its {self._size} rollouts within {seconds} s "
+                "(group_timeout). Validation rows need a data_source outside group_tasks, and "
+                "reward.num_workers must be high enough, as each holds at most 1,000 rollouts"
+            ) from None
+
+    async def _score_group(self, rollouts: list[tuple[dict[str, Any], Any]]) -> list[dict[str, float]]:
+        pairs, steps = zip(*rollouts, strict=True)
+        return _results(await self._client.score(pairs, **_options(steps[-1])))
+
+
+def _shared_group_scorer(settings: str, size: int) -> Any:
+    """Starts or finds an actor on verl's own cluster, since verl gives each rollout to a random worker."""
+    actor = import_module("ray").remote(_GroupScorer)
+    options = {"get_if_exists": True, "num_cpus": 0, "max_concurrency": _MOST_WAITING_ROLLOUTS}
+    return actor.options(name="rewardserve_groups", **options).remote(settings, size)
 
 
 def __getattr__(name: str) -> type:
@@ -160,12 +202,23 @@ def _response_ids(item: Any) -> list[int]:
 
 
 async def _score(client: AsyncRewardClient, pair: dict[str, Any], step: Any) -> dict[str, float]:
-    """Scores one pair. The keys never vary, because verl needs the same ones from every sample."""
-    options: Options = {} if step is None or step < 0 else {"step": int(step)}
-    reply = await client.score([pair], **options)
-    refuse_partial_groups(reply, "verl sends each rollout by itself, to any of its workers")
+    reply = await client.score([pair], **_options(step))
+    advice = "use RewardManager, and list the row's data_source in its group_tasks"
+    refuse_partial_groups(reply, f"verl sends each rollout by itself; {advice}")
+    return _results(reply)[0]
+
+
+def _options(step: Any) -> Options:
+    return {} if step is None or step < 0 else {"step": int(step)}
+
+
+def _results(reply: ScoreReply) -> list[dict[str, float]]:
     warn_of_failures(reply)
-    score, details = reply.scores[0], reply.details[0]
+    return list(map(_result, reply.scores, reply.details))
+
+
+def _result(score: float | None, details: Details) -> dict[str, float]:
+    """The keys never vary, because verl needs the same ones from every sample."""
     if score is None:
         raise ClientError(f"verl cannot use a null reward, so set on_error to a number: {details.error}")
     return {
@@ -179,7 +232,11 @@ def _client(settings: Mapping[str, Any]) -> AsyncRewardClient:
     """Gives one client for each choice of settings, so that calls are merged and share a fingerprint."""
     if settings.get("on_error", "fail") is None:
         raise ValueError("verl cannot use a null reward; set on_error to a number, or to fail")
-    return _client_for(json.dumps({"url": None, **settings}, sort_keys=True, default=_plain))
+    return _client_for(_as_json(settings))
+
+
+def _as_json(settings: Mapping[str, Any]) -> str:
+    return json.dumps({"url": None, **settings}, sort_keys=True, default=_plain)
 
 
 @cache

@@ -42,8 +42,11 @@ async def get_reward(request: Request) -> Response:
     """Scores OpenRLHF's rollouts. Options go in the URL."""
     body = await read_body(request, OpenRLHFRequest)
     service_of(request).check_count(body.query or ())  # Before an object is made for each.
-    result = await service_of(request).score_rollouts(body, _rollouts(body), TRAINER, context_of(request))
-    refuse_partial_groups(result, "OpenRLHF sends each rollout by itself")
+    rollouts = _rollouts(body)
+    result = await service_of(request).score_rollouts(body, rollouts, TRAINER, context_of(request))
+    if not all(isinstance(each, dict) and "group" in each for each in rollouts):
+        advice = "use --train.agent_func_path with rewardserve.clients.openrlhf.agent_executor"
+        refuse_partial_groups(result, f"OpenRLHF sends each rollout by itself; {advice}")
     return await result_response(
         request, result, rewards=result.scores, scores=result.scores, details=result.details
     )

@@ -203,13 +203,14 @@ def test_an_agents_turns_and_tools_reach_the_model(server, by_manager):
     args = SimpleNamespace(rm_url=f"{server.url}?truncation=middle")
     assert asyncio.run(slime.reward(args, sample("all the turns", **added))) == 1
 
-    whole = {"pair_fields": {"messages": [*chat("why"), *TRAJECTORY]}}
+    whole = {"pair_fields": {"messages": [*chat("why"), *TRAJECTORY], "tools": tools}}
+    reward = trl.RewardFunction(server.url, columns={"tools": "offered"})
     for send in (
-        lambda row: trl.RewardFunction(server.url)(["why"], [TRAJECTORY], **{k: [v] for k, v in row.items()}),
+        lambda row: reward(["why"], [TRAJECTORY], offered=[tools], **{k: [v] for k, v in row.items()}),
         lambda row: by_manager("", {"extra_info": row, "data_source": "rubric", "tool_extra_fields": whole}),
         lambda row: asyncio.run(slime.reward(args, sample("", **row, **whole))),
     ):
-        send({"task": "rubric", "rubric": ["MET"], "tools": tools})
+        send({"task": "rubric", "rubric": ["MET"]})
         question = server.endpoint.seen[-1][2]["messages"][-1]["content"]
         assert ("tool: 2" in question, '"parameters"' in question, "padding" in question) == (
             True,
@@ -218,7 +219,7 @@ def test_an_agents_turns_and_tools_reach_the_model(server, by_manager):
         )
 
 
-def test_trl_sends_its_own_tools_and_no_list_of_names():
+def test_trl_sends_its_own_tools_or_those_of_a_mapped_column():
     def add(a: int):
         """Adds one.
 
@@ -234,8 +235,8 @@ def test_trl_sends_its_own_tools_and_no_list_of_names():
     assert tool["function"]["parameters"]["properties"] == {
         "a": {"type": "integer", "description": "The number."}
     }
-    assert sent(tools=[json.dumps(TOOLS)]) == TOOLS
-    assert sent(tools=[["add"]]) is sent(settings={"columns": {"tools": None}}, tools=[TOOLS]) is None
+    assert sent(settings={"columns": {"tools": "tools"}}, tools=[json.dumps(TOOLS)]) == TOOLS
+    assert sent(tools=[TOOLS]) is sent(SimpleNamespace(tools=[add]), {"columns": {"tools": None}}) is None
 
 
 def test_sampled_ids_score_as_transformers_scores_them(server, by_manager):
