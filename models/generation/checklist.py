@@ -10,9 +10,10 @@ VERSION = 1
 """This is in a rubric model's fingerprint. Raise it when any reply is read differently."""
 
 _MET_KEYS = ("criteria_met", "criterion_met", "met")
-_NUMBER_KEYS = ("number", "index", "id")
+_NUMBER_KEYS = ("number", "criterion_number", "index", "id", "criterion_id", "criterion")
 _WORDS = {"true": True, "false": False}
 _JSON_START = re.compile(r"[{\[]")
+_ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
 _VERDICT_LINE = re.compile(
     r"(?:(?:criterion)?(?P<number>[0-9]{1,4}))?(?:criteri(?:a|on)met|met|(?:final)?(?:verdict|answer))?"
     r"(?P<word>true|false)"
@@ -31,11 +32,14 @@ def read_checklist(conclusion: str, count: int, responses: str) -> list[bool]:
 
     Raises ValueError unless the reply can mean only one thing, and is no quotation of the `responses`.
     """
+    conclusion = _ESCAPE.sub(lambda found: found[0] if found[1] else "\\\\", conclusion)  # LaTeX, in JSON.
     passages = [(text, verdicts) for text, value in _passages(conclusion) if (verdicts := _verdicts(value))]
     if not passages:
         raise ValueError("the judge wrote no true or false, as JSON or on a line of its own")
     if _may_be_quoted([text for text, _ in passages], conclusion, responses):
         raise ValueError("the response itself has such a verdict, which may be quoted")
+    if _is_in_passing([text for text, _ in passages], conclusion):
+        raise ValueError("the judge wrote true or false only within its explanation")
     return _in_order([verdict for _, verdicts in passages for verdict in verdicts], count)
 
 
@@ -57,7 +61,7 @@ def _passages(text: str) -> Iterator[tuple[str, Any]]:
 
 def _lines(text: str) -> Iterator[tuple[str, Any]]:
     for line in text.splitlines():
-        if found := _VERDICT_LINE.fullmatch(_skeleton(line)):
+        if not line.lstrip().startswith(">") and (found := _VERDICT_LINE.fullmatch(_skeleton(line))):
             yield line, {"number": found["number"], "met": found["word"]}
 
 
@@ -88,7 +92,8 @@ def _verdicts(value: Any, number: int | None = None) -> list[_Verdict]:
 
 
 def _number(value: object) -> int | None:
-    return int(text) if re.fullmatch("[0-9]{1,4}", text := str(value)) else None
+    found = re.fullmatch(r"(?:criterion[ _]?|#)?([0-9]{1,4})[.)]?", str(value), re.IGNORECASE)
+    return int(found[1]) if found else None
 
 
 def _in_order(verdicts: list[_Verdict], count: int) -> list[bool]:
@@ -104,6 +109,13 @@ def _in_order(verdicts: list[_Verdict], count: int) -> list[bool]:
     if by_number.keys() != set(range(1, count + 1)):
         raise ValueError(f"the judge's verdicts are not numbered from 1 to {count}")
     return [by_number[number] for number in range(1, count + 1)]
+
+
+def _is_in_passing(passages: list[str], conclusion: str) -> bool:
+    """Tells whether the verdicts are bare words amid other text, as a program's output would be."""
+    reply, verdicts = _skeleton(conclusion).removeprefix("json"), _skeleton("".join(passages))
+    is_bare = re.fullmatch("(true|false)+", verdicts) is not None
+    return is_bare and not (reply.startswith(verdicts) or reply.endswith(verdicts))
 
 
 def _may_be_quoted(passages: list[str], conclusion: str, responses: str) -> bool:

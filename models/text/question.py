@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateSyntaxError, UndefinedError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from rewardserve.models.core.constraints import is_constraints
 from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Message, Pair
@@ -177,7 +178,7 @@ class Question:
             "turns": [{"role": message["role"], "content": _said(message)} for message in pair.prompt],
             "labels": self._labels[: max(2, len(responses))],
             "principle": pair.principle or self.settings.principle,
-            "reference": _as_text(pair.reference),
+            "reference": None if is_constraints(pair.reference) else _as_text(pair.reference),
             "context": pair.context,
             "tools": "\n".join(json.dumps(tool, ensure_ascii=False) for tool in pair.tools),
             **{name: pair.for_kind.get(name, sample) for name, sample in self._subjects.items()},
@@ -251,8 +252,9 @@ def probe_pairs() -> list[Pair]:
 
 
 def all_said(pair: Pair) -> str:
-    """Returns all that a response says, with its reasoning and its tool calls."""
-    return "\n".join(map(_said, pair.response))
+    """Returns all that the assistant said or made a tool say, in the prompt's turns too."""
+    earlier = [message for message in pair.prompt if message["role"] in ("assistant", "tool")]
+    return "\n".join(map(_said, (*earlier, *pair.response)))
 
 
 def _with_responses(pair: Pair, texts: Sequence[str]) -> Pair:
