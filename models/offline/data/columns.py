@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from rewardserve.models.core.constraints import CONSTRAINT_KEYS
 from rewardserve.models.core.validation import unknown_keys
 from rewardserve.models.offline.data.pair_fields import COLUMN_FIELDS
 from rewardserve.models.offline.data.paths import ColumnPath, normalised
@@ -155,7 +156,9 @@ class Columns:
 
 
 def _own_name(column: str) -> str:
-    return normalised(column) if normalised(column) in _LABELS else column.strip().lower()
+    return (
+        normalised(column) if normalised(column) in (*_LABELS, *CONSTRAINT_KEYS) else column.strip().lower()
+    )
 
 
 def _whole(column: str) -> tuple[ColumnPath]:

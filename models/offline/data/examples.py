@@ -9,10 +9,10 @@ from typing import Any
 from rewardserve.models.core.errors import ItemError
 from rewardserve.models.core.images import Image
 from rewardserve.models.core.pairs import Pair
+from rewardserve.models.core.rubrics import lists_criteria
 from rewardserve.models.offline.data.conversations import ends_with_response
 from rewardserve.models.offline.data.messages import is_chat
 from rewardserve.models.offline.data.pair_fields import (
-    OPTIONAL_LISTS,
     RESPONSE_COLUMNS,
     RESPONSE_FIELDS,
     SHARED_FIELDS,
@@ -60,7 +60,8 @@ def examples_of(row: Mapping[str, Any], where: str, *, or_ids: bool = False) -> 
     given = {name: value for name, value in row.items() if value is not None}
     # An empty field counts as absent, as it must in CSV.
     shared = {name: given[name] for name in SHARED_FIELDS if given.get(name, "") != ""}
-    shared = {name: value for name, value in shared.items() if value != [] or name not in OPTIONAL_LISTS}
+    if not lists_criteria(shared.get("rubric")):
+        shared.pop("rubric", None)
     if not isinstance(shared.get("context", ""), str):  # Some data sets keep their conversations there.
         del shared["context"]
     if "metadata" in given:

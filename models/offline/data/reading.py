@@ -9,6 +9,7 @@ from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
+from rewardserve.models.core.constraints import CONSTRAINT_KEYS
 from rewardserve.models.offline.data.cells import CellDecoder, decode_lists, known_lists
 from rewardserve.models.offline.data.columns import RESPONSE_FORMS, UNREAD, Columns, Sources
 from rewardserve.models.offline.data.conversations import tidy
@@ -28,8 +29,6 @@ from rewardserve.models.offline.data.paths import Found, decoded
 from rewardserve.models.offline.data.record import DataError, RawRow, Record, place
 
 log = logging.getLogger(__name__)
-
-_IFEVAL_COLUMNS = ("instruction_id_list", "kwargs")
 
 
 def read_records(
@@ -94,13 +93,11 @@ def _record(
         name: value for name, value in _values(row, sources, cells, where).items() if not _is_null(value)
     }
     decode_lists(fields, where)
-    if (
-        fields.keys() >= {*_IFEVAL_COLUMNS}
-        and "reference" not in sources
-        and not names.is_mapped("reference")
-    ):
+    if fields.keys() >= CONSTRAINT_KEYS and "reference" not in sources and not names.is_mapped("reference"):
         note("its instruction_id_list and kwargs are read as the reference (--columns reference= stops that)")
-        fields["reference"] = {name: decoded(fields[name]) for name in _IFEVAL_COLUMNS}
+        fields["reference"] = {name: decoded(fields[name]) for name in sorted(CONSTRAINT_KEYS)}
+    if isinstance(group := fields.get("group"), float) and group.is_integer():
+        fields["group"] = int(group)  # Groups are compared as text, and 1.0 is the same one as 1.
     if "finished" in fields:
         fields["finished"] = as_finished(fields["finished"])
     elif was_cut_off(Found(fields.get("response", fields.get("messages")), "")) and not fields.keys() & {

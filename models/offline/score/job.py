@@ -66,7 +66,7 @@ class _InputScan:
     rows: int
     responses: int
     has_chats: bool
-    has_verl_reference: bool
+    has_implied_reference: bool
     first_single: str | None
     """The location of the first row that has only one response."""
     sample: Values
@@ -100,7 +100,7 @@ class ScoreJob:
         with ResumeFile.held(self.resume_path) as resume:
             scan = self._scan()
             earlier = None if restart else resume.job()
-            if earlier and earlier["input"] != scan.digest and scan.has_verl_reference:
+            if earlier and earlier["input"] != scan.digest and scan.has_implied_reference:
                 self, scan = self._as_begun(earlier["input"], scan)
             job = {"input": scan.digest, "options": self._options()}
             done, responses_done = self._resumable(resume, earlier, job) if earlier else (0, 0)
@@ -123,7 +123,7 @@ class ScoreJob:
         return summary
 
     def _as_begun(self, digest: str, scan: _InputScan) -> tuple["ScoreJob", _InputScan]:
-        """Returns the job without verl's reference if it was begun by a release that did not read it."""
+        """Returns the job without its implied reference if it was begun by a release that did not read it."""
         job = replace(self, read=lambda: map(_without_reference, self.read()))
         if (begun := job._scan()).digest != digest:
             return self, scan
@@ -161,7 +161,7 @@ class ScoreJob:
     def _scan(self) -> _InputScan:
         digest, rows, responses, has_chats, first_single = hashlib.sha256(), 0, 0, False, None
         sample: Values = {}
-        has_verl_reference = False
+        has_implied_reference = False
         for row in self._rows():
             shaped = self.selection.dry_run(row, self.shaper)
             sample = sample or shaped
@@ -173,9 +173,9 @@ class ScoreJob:
                 for name in ("prompt", "response", "messages")
             )
             first_single = first_single or (row.record.where if len(row.examples) < 2 else None)
-            has_verl_reference = has_verl_reference or _has_verl_reference(row.record)
+            has_implied_reference = has_implied_reference or _has_implied_reference(row.record)
         return _InputScan(
-            digest.hexdigest(), rows, responses, has_chats, has_verl_reference, first_single, sample
+            digest.hexdigest(), rows, responses, has_chats, has_implied_reference, first_single, sample
         )
 
     def _resumable(
@@ -258,8 +258,11 @@ class ScoreJob:
             yield row, scored
 
 
-def _has_verl_reference(record: Record) -> bool:
-    return any(column.startswith("reward_model") for column in record.columns.get("reference", ()))
+def _has_implied_reference(record: Record) -> bool:
+    """Tells whether the reference comes from verl's `reward_model`, or from IFEval's columns."""
+    if not (columns := record.columns.get("reference")):
+        return "reference" in record.fields
+    return any(column.startswith("reward_model") for column in columns)
 
 
 def _without_reference(record: Record) -> Record:

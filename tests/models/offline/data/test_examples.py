@@ -84,7 +84,7 @@ from rewardserve.models.core import pairs
 
 @dataclasses.dataclass(frozen=True)
 class Wider(pairs.Pair):
-    rubric: str | None = None
+    persona: str | None = None
     hints: tuple[str, ...] = ()
     seconds: float | None = None
     strict: bool = False
@@ -96,16 +96,16 @@ class Wider(pairs.Pair):
 pairs.Pair = Wider
 from rewardserve.models.offline.data import columns, examples, read_records
 
-assert columns.mistyped({"rubric": "Rubrik"}) is None
+assert columns.mistyped({"persona": "Rolle"}) is None
 print(json.dumps([each.pair for each in examples.read_examples(read_records(sys.argv[1]))]))
 """
 
 
 def test_a_new_field_of_pair_is_read_by_its_type(tmp_path):
     path = tmp_path / "rows.csv"
-    path.write_text('prompt,response,rubric,hints,seconds,strict\nQ,a,12,"[""x""]",1.5,TRUE\n')
+    path.write_text('prompt,response,persona,hints,seconds,strict\nQ,a,12,"[""x""]",1.5,TRUE\n')
     output = subprocess.run([sys.executable, "-c", WITH_NEW_FIELDS, path], stdout=subprocess.PIPE, check=True)
-    expected = {**GOOD, "rubric": "12", "hints": ["x"], "seconds": 1.5, "strict": True}
+    expected = {**GOOD, "persona": "12", "hints": ["x"], "seconds": 1.5, "strict": True}
     assert json.loads(output.stdout) == [expected]
 
 

@@ -166,6 +166,38 @@ def test_a_job_that_was_begun_without_verls_reference_resumes(save, tmp_path):
     assert model.seen == ["#### 7", "#### 0", "#### 6", "#### 0"]
 
 
+IFEVAL = {"instruction_id_list": ["punctuation:no_comma"], "kwargs": [{}]}
+
+
+def test_a_job_that_was_begun_without_ifevals_reference_resumes(save, tmp_path):
+    def stop(model):
+        if model.seen:
+            raise KeyboardInterrupt
+
+    flags = (save(pairs(*"abcde", **IFEVAL)), "-o", tmp_path / "out.jsonl")
+    with pytest.raises(KeyboardInterrupt):
+        run_score(LengthModel(before_batch=stop), *flags, "--columns", "reference=")
+    run_score(model := LengthModel(), *flags)
+    assert model.seen == ["e"]
+
+
+def test_ifevals_columns_may_be_headed_in_words(save):
+    rows = pairs("a", **{name.replace("_", " ").title(): value for name, value in IFEVAL.items()})
+    assert read(save(rows, "csv")) == in_full(pairs("a", reference=IFEVAL))
+
+
+@pytest.mark.parametrize("ending", FORMATS)
+@pytest.mark.parametrize("notes", [("Good.", "[Poor]"), ([4, 5], [1, 2]), ({"tone": 4}, {"tone": 1})])
+def test_a_rubric_column_that_lists_no_criteria_is_not_the_pairs_rubric(save, ending, notes):
+    rows = [{**pair, "rubric": note} for pair, note in zip(pairs("a", "b"), notes, strict=True)]
+    assert read(save(rows, ending)) == in_full(pairs("a", "b"))
+
+
+def test_a_group_is_the_same_with_a_decimal_point(save):
+    records = read_records(save([*pairs("a", group=1), *pairs("b", group=1.0), *pairs("c", group=1.5)]))
+    assert [str(each.fields["group"]) for each in records] == ["1", "1", "1.5"]
+
+
 GAS, PERU, HALF, CAT = "Name a gas.", "Capital of Peru?", "Half of 10?", "Spell cat backwards."
 TIDE = {"name": "tide", "description": "tide", "parameters": {"type": "object", "properties": {"port": TEXT}}}
 TOOLS = [{"type": "function", "function": TIDE}]
