@@ -99,9 +99,9 @@ def _decoded(value: Any) -> Any:
 
 
 def _unpadded(value: Any) -> Any:
-    """Undoes the padding by which Arrow gives each object the keys of all the others, as nulls."""
+    """Undoes the padding by which Arrow gives each object the keys of all the others, as nulls or NaNs."""
     if isinstance(value := native(value), Mapping):
-        return {key: _unpadded(each) for key, each in value.items() if each is not None}
+        return {key: _unpadded(each) for key, each in value.items() if cell(each) is not None}
     return [*map(_unpadded, value)] if isinstance(value, list | tuple) else value
 
 

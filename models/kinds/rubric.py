@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import islice
 from statistics import fmean
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from typing_extensions import Self
@@ -15,6 +15,7 @@ from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.errors import ItemError, LoadError, ModelFault
 from rewardserve.models.core.options import Options
 from rewardserve.models.core.pairs import Pair, PairFields
+from rewardserve.models.core.records import Must
 from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.core.rubrics import Criterion, parse_rubric, share_of_points
 from rewardserve.models.generation import checklist, verdicts
@@ -87,7 +88,9 @@ _FOR_ENDPOINTS = ("ask", *GenerationSettings.names())
 
 @dataclass(frozen=True)
 class RubricFields(PairFields):
-    rubric: Sequence[Any] | None = None
+    rubric: (
+        Annotated[Sequence[Any], Must("a list of texts, or of objects with criterion and points")] | None
+    ) = None
     """The criteria. Each is a text worth one point, or an object with `criterion` and `points`."""
 
 

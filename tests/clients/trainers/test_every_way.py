@@ -349,6 +349,17 @@ def test_a_column_that_has_a_fields_name_by_chance_is_not_sent(columns):
     assert pair.keys() == {"prompt", "response", "id", "group"}
 
 
+def test_a_data_frames_nan_in_a_rubric_counts_as_absent():
+    rubric = [{"criterion": "is right", "points": 2, "tags": float("nan")}]
+    (pair,) = trl.RewardFunction()._pairs(["why"], ["so"], {"rubric": [rubric]})
+    assert pair["rubric"] == [{"criterion": "is right", "points": 2}]
+
+
+def test_a_rubric_whose_json_is_broken_is_named(server):
+    with pytest.raises(APIError, match=r"rubric must be a list of texts.* not '\[.is right"):
+        trl.RewardFunction(server.url, model="rubric")(["why"], ["so"], rubric=['["is right'])
+
+
 def test_a_judge_is_not_shown_ifevals_columns_as_an_answer(server, ways):
     columns = {"instruction_id_list": ["punctuation:no_comma"], "kwargs": [{}]}
     assert ways.file([("a", columns), ("bb", columns)], model="group") == [0, 1]
