@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.arguments import positive
-from rewardserve.models.checkpoints.novelty_file import NoveltyFile
+from rewardserve.models.checkpoints.novelty.file import NoveltyFile
 from rewardserve.models.kinds import kind_named, parse_settings
 from rewardserve.models.kinds.base.backbone_kind import family_of
 from rewardserve.models.kinds.base.score_head import NoveltyReader, score_head_kind
@@ -54,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     settings, resources, rng = prepare(parse_settings(keys)), Resources(), random.Random(0)
     width = family_of(settings).config.get_text_config().hidden_size
     # The cost depends on the summary's shape, and not on its values.
-    summary = ReferenceSplit([*range(1500)], [*range(1500, 2000)], 2000).summarise(torch.randn(2000, width))
+    split = ReferenceSplit({at: at for at in range(MOST_LANDMARKS)}, range(MOST_LANDMARKS, 2000), 2000)
+    summary = split.summarise(torch.randn(2000, width))
     with tempfile.TemporaryDirectory() as scratch:
         origin = score_head_kind(kind_named(str(settings.kind))).origin(settings)
         NoveltyFile(summary, origin).write(file := Path(scratch, "novelty"))

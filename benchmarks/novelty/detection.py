@@ -16,14 +16,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from benchmarks.arguments import positive
-from benchmarks.novelty.samples import HELD_OUT, make_samples, paris
+from benchmarks.novelty.samples import HELD_OUT, is_short, make_samples, paris
 from benchmarks.tables import table
 from rewardserve.models.checkpoints.fitted_model import open_base
-from rewardserve.models.checkpoints.novelty_file import nearest_distances
+from rewardserve.models.checkpoints.novelty.measure import Landmarks
 from rewardserve.models.kinds import parse_settings
 from rewardserve.models.offline.data.examples import Example
 from rewardserve.models.offline.fit.features import Features
-from rewardserve.models.offline.novelty import ReferenceSplit, choose_landmarks
+from rewardserve.models.offline.novelty import ReferenceSplit
 from rewardserve.models.offline.target import Progress
 
 Values = NDArray[np.float64]
@@ -37,11 +37,11 @@ def auroc(unusual: Values, usual: Values, among: NDArray[np.bool_] | bool = True
     return float(((np.sign(unusual[:, None] - usual) + 1) / 2).mean(where=among))
 
 
-def methods(reference: Tensor) -> dict[str, Distance]:
+def methods(reference: Tensor, landmarks: Landmarks) -> dict[str, Distance]:
     units = normalize(reference)
     return {
-        "Nearest landmark, as used": partial(nearest_distances, choose_landmarks(reference)),
-        "Nearest of 128 landmarks": partial(nearest_distances, choose_landmarks(reference, 128)),
+        "Excess distance, as used": landmarks.measure(),
+        "Nearest neighbour": lambda states: torch.cdist(normalize(states), units).amin(1),
         "10 nearest neighbours": lambda states: (
             torch.cdist(normalize(states), units).sort().values[:, :10].mean(1)
         ),
@@ -58,12 +58,18 @@ def mahalanobis(reference: Tensor, shrinkage: float, states: Tensor) -> Tensor:
     return (((states - reference.mean(0)).double() @ directions).square() / shrunk).sum(1)
 
 
-def comparison(reference: Tensor, states: Mapping[str, Tensor]) -> str:
+def comparison(distances: Mapping[str, Distance], held_out: Tensor, states: Mapping[str, Tensor]) -> str:
+    """`held_out` are the reference's own held-out states, which turn a distance into a novelty."""
     names, rows = [name for name in states if name != HELD_OUT], []
-    for method, distance in methods(reference).items():
+    for method, distance in distances.items():
         found = {name: distance(each[_CHOOSING]).flatten().numpy() for name, each in states.items()}
-        rows.append([method, *(f"{auroc(found[name], found[HELD_OUT]):.3f}" for name in names)])
-    return table("AUROC of each method, on the first half", ["Method", *names], rows)
+        high = np.quantile(distance(held_out).numpy(), 0.9)
+        cells = [
+            f"{auroc(found[name], found[HELD_OUT]):.3f}, {(found[name] > high).mean():.0%}" for name in names
+        ]
+        rows.append([method, f"{(found[HELD_OUT] > high).mean():.0%}", *cells])
+    title = "Each method's AUROC and share over 0.9, on the first half"
+    return table(title, ["Method", HELD_OUT, *names], rows)
 
 
 def figures(novelties: Mapping[str, Values], tests: Mapping[str, Sequence[Example]]) -> str:
@@ -108,13 +114,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     split, states = ReferenceSplit.of(samples.reference), dict(zip(samples.tests, tested, strict=True))
     summary = split.summarise(reference)
 
-    def novelty(rows: Tensor) -> Values:
-        return np.array(
-            [*map(summary.novelty, nearest_distances(summary.landmarks, rows).flatten().tolist())]
-        )
+    measure = summary.landmarks.measure()
 
-    print(*split.notes(), comparison(reference[split.summarised], states), sep="\n\n", end="\n\n")
+    def novelty(rows: Tensor) -> Values:
+        return np.array([*map(summary.novelty, measure(rows).flatten().tolist())])
+
+    distances = methods(reference[[*split.summarised]], summary.landmarks)
+    print(*split.notes(), comparison(distances, reference[[*split.held_out]], states), sep="\n\n", end="\n\n")
     print(figures({name: novelty(rows) for name, rows in states.items()}, samples.tests), end="\n\n")
+    if short := [at for at in split.held_out if is_short(samples.reference[at])]:
+        print(
+            f"The reference's {len(short)} short held-out responses: {novelty(reference[short]).mean():.3f}"
+        )
     for name, value in zip(paris(), novelty(about_paris), strict=True):
         print(f"The capital of France, {name}: {value:.3f}")
 

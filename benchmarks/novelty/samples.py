@@ -31,7 +31,7 @@ class Samples:
 def make_samples(reference: Path, others: Sequence[Path], prompts: int, most_characters: int) -> Samples:
     rng = random.Random(0)
     groups = _short_groups(reference, most_characters, rng)
-    wordy = [[each for each in group if len(_words(each)) >= _FEWEST_WORDS] for group in groups]
+    wordy = [[each for each in group if not is_short(each)] for group in groups]
     held_out = [rng.choice(group) for group in wordy if group][:prompts]
     tested = {each.group for each in held_out}
     tests = {HELD_OUT: held_out}
@@ -40,6 +40,10 @@ def make_samples(reference: Path, others: Sequence[Path], prompts: int, most_cha
     for file in others:
         tests[file.stem] = [*map(rng.choice, _short_groups(file, most_characters, rng)[:prompts])]
     return Samples([each for group in groups for each in group if each.group not in tested], tests)
+
+
+def is_short(example: Example) -> bool:
+    return len(_words(example)) < _FEWEST_WORDS
 
 
 def paris() -> dict[str, Example]:

@@ -108,6 +108,11 @@ class MultiObjective(
         outputs = await self.run([item.input for item in items], call)
         return self.reduce_outputs(self._reward, items, outputs)
 
+    def stand_in_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if self._gated or len(self._names) == 1 or self.weights_for(self.settings.defaults.choose(**given)):
+            return {}
+        return {"weights": {self._names[0]: 1.0}}
+
     async def probe(self, call: Call) -> None:
         if not self._gated:
             call.options = call.options.choose(weights={self._names[0]: 1.0})

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import torch
 
-from rewardserve.models.checkpoints.novelty_file import NoveltyFile
+from rewardserve.models.checkpoints.novelty.file import NoveltyFile
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.config.transforms import (
     Clip,
@@ -33,6 +32,7 @@ from rewardserve.models.runtime.resources import Resources
 _DIGITS = 6
 _LEAST_SPREAD = 1e-6
 """A spread under this share of the scores' size is only rounding error."""
+_NO_SCORES = "No transforms were fitted, as the settings do not say how to weigh the model's objectives."
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ def calibrate(
     bare = replace(target, transforms=(), novelty=None, kind_settings=own)
     settings: dict[str, Any] = {}
     notes: list[str] = []
+    result: Scores | None
     if novelty is None:
         with build_last([*members, bare]) as model:
             result = _score(model, examples, options)
@@ -71,6 +72,8 @@ def calibrate(
         split = ReferenceSplit.of(examples)
         result = _score_and_summarise(bare, examples, options, split, novelty)
         settings["novelty"], notes = str(novelty), split.notes()
+        if result is None:
+            return FittedConstants(settings, [*notes, _NO_SCORES])
     scores = cast(list[float], result.scores)
     if is_ensemble:
         settings["scales"], scores = _scale_members(Ensemble.parse_config(bare), result.details)
@@ -99,18 +102,19 @@ def _score_and_summarise(
     options: Mapping[str, Any],
     split: ReferenceSplit,
     file: Path,
-) -> Scores:
-    """Writes the novelty file, from the states of the same pass that gives the scores."""
+) -> Scores | None:
+    """Writes the novelty file from the pass that gives the scores. Those are None if they mean nothing."""
     settings = prepare(settings)
     kind_class = score_head_kind(kind_named(str(settings.kind)))
     origin, kind = kind_class.origin(settings), kind_class(settings, Resources())
     config = kind.family.config.get_text_config()
     kind.read_states(StateRecorder(getattr(config, "word_embed_proj_dim", config.hidden_size)))
+    stand_ins = kind.stand_in_options(options)
     with adopt(kind) as model:
-        result = _score(model, examples, options)
-    states = torch.stack([details.pop("state") for details in result.details])
+        result = _score(model, examples, {**options, **stand_ins})
+    states = [details.pop("state") for details in result.details]
     NoveltyFile(split.summarise(states), origin).write(file)
-    return result
+    return None if stand_ins else result
 
 
 def _with_novelty_penalties(fitted: Sequence[Transform], old: Sequence[Transform]) -> list[Transform]:

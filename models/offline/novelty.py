@@ -1,15 +1,14 @@
 """Summarises the hidden states of reference data, for a novelty file."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from rewardserve.models.checkpoints.novelty_file import StateSummary, nearest_distances
+from rewardserve.models.checkpoints.novelty.measure import Landmarks, StateSummary
 from rewardserve.models.core.pairs import Pair
 from rewardserve.models.engine.inputs import HeadOutput
 from rewardserve.models.offline.data import DataError
@@ -21,6 +20,7 @@ FEWEST_PROMPTS = 5
 ENOUGH_PROMPTS = 200
 HELD_OUT_SHARE = 0.25
 MOST_LANDMARKS = 1024
+MOST_HELD_OUT = 4096
 
 
 @dataclass(frozen=True)
@@ -38,53 +38,50 @@ class StateRecorder:
 
 @dataclass(frozen=True)
 class ReferenceSplit:
-    """The indices of the distinct examples that are summarised, and of those of other prompts."""
+    """Two samples of the distinct examples, by index, that have no prompt in common."""
 
-    summarised: list[int]
-    held_out: list[int]
+    summarised: Mapping[int, int]
+    """The number of each one's prompt."""
+    held_out: Sequence[int]
     prompts: int
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "ReferenceSplit":
         """Holds out whole prompts, as a response lies close to the others to its prompt."""
-        by_prompt: dict[tuple[str, tuple[bytes, ...]], dict[str, int]] = {}
-        for at, example in enumerate(examples):
-            images = tuple(image.file for image in Pair.parse(example.pair).images)
-            by_prompt.setdefault((prompt_key(example), images), {}).setdefault(_content(example), at)
-        if len(by_prompt) < FEWEST_PROMPTS:
-            raise DataError(
-                f"novelty needs at least {FEWEST_PROMPTS} prompts, and there are {len(by_prompt)}"
-            )
-        groups = [by_prompt[prompt] for prompt in random.Random(0).sample(sorted(by_prompt), len(by_prompt))]
+        groups, rng = _distinct_by_prompt(examples), random.Random(0)
+        if len(groups) < FEWEST_PROMPTS:
+            raise DataError(f"novelty needs at least {FEWEST_PROMPTS} prompts, and there are {len(groups)}")
+        groups = rng.sample(groups, len(groups))
         cut = round(len(groups) * HELD_OUT_SHARE)
-        held_out, summarised = (
-            [at for each in part for at in each.values()] for part in (groups[:cut], groups[cut:])
+        held_out = [at for group in groups[:cut] for at in group]
+        others = [(at, prompt) for prompt, group in enumerate(groups[cut:]) for at in group]
+        return cls(
+            dict(rng.sample(others, min(len(others), MOST_LANDMARKS))),
+            rng.sample(held_out, min(len(held_out), MOST_HELD_OUT)),
+            len(groups),
         )
-        return cls(summarised, held_out, len(groups))
 
-    def summarise(self, states: Tensor) -> StateSummary:
+    def summarise(self, states: Tensor | Sequence[Tensor]) -> StateSummary:
         """`states` has a row for each of the examples."""
-        landmarks = choose_landmarks(states[self.summarised])
-        return StateSummary(
-            landmarks, nearest_distances(landmarks, states[self.held_out])[:, 0].sort().values
+        summarised, held_out = (
+            torch.stack([states[at] for at in part]) for part in (self.summarised, self.held_out)
         )
+        landmarks = Landmarks.of(summarised, torch.tensor([*self.summarised.values()]))
+        return StateSummary(landmarks, landmarks.measure()(held_out)[:, 0].sort().values)
 
     def notes(self) -> list[str]:
         made = f"For novelty, {len(self.summarised)} pairs were summarised and {len(self.held_out)} held out."
-        rough = f"With {self.prompts} prompts it is rough; {ENOUGH_PROMPTS} or more are better."
+        rough = f"With {self.prompts} prompts, novelty is rough; {ENOUGH_PROMPTS} or more are better."
         return [made] if self.prompts >= ENOUGH_PROMPTS else [made, rough]
 
 
-def choose_landmarks(states: Tensor, most: int = MOST_LANDMARKS) -> Tensor:
-    """Keeps all the states if it may. Otherwise it takes, each time, the one farthest from those taken."""
-    units = normalize(states)
-    if len(units) <= most:
-        return units
-    chosen, closeness = [0], units @ units[0]
-    while len(chosen) < most:
-        chosen.append(int(closeness.argmin()))
-        closeness = torch.maximum(closeness, units @ units[chosen[-1]])
-    return units[chosen]
+def _distinct_by_prompt(examples: Sequence[Example]) -> list[list[int]]:
+    """Returns the indices of each prompt's distinct examples, whatever the order of the prompts."""
+    by_prompt: dict[tuple[str, tuple[bytes, ...]], dict[str, int]] = {}
+    for at, example in enumerate(examples):
+        images = tuple(image.file for image in Pair.parse(example.pair).images)
+        by_prompt.setdefault((prompt_key(example), images), {}).setdefault(_content(example), at)
+    return [[*by_prompt[prompt].values()] for prompt in sorted(by_prompt)]
 
 
 def _content(example: Example) -> str:

@@ -1,7 +1,7 @@
 """The base class of kinds whose score comes from a trained head at one position. They can give novelty."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.checkpoints.families.base import HeadFamily
-from rewardserve.models.checkpoints.novelty_file import NoveltyFile, Origin, StateSummary, nearest_distances
+from rewardserve.models.checkpoints.novelty.file import NoveltyFile, Origin
+from rewardserve.models.checkpoints.novelty.measure import StateSummary
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.core.errors import ItemError, LoadError
 from rewardserve.models.core.options import Options
@@ -53,13 +54,13 @@ class StateReader(Protocol):
 
 @dataclass(frozen=True)
 class NoveltyReader:
-    """Computes each state's distance on the device, and reports it as a novelty."""
+    """Computes each state's excess distance on the device, and reports it as a novelty."""
 
     summary: StateSummary
     columns: int = 1
 
     def load(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        return partial(nearest_distances, self.summary.landmarks.to(device))
+        return self.summary.landmarks.measure(device)
 
     def details(self, row: HeadOutput) -> dict[str, Any]:
         return {"novelty": self.summary.novelty(float(row[0]))}
@@ -84,7 +85,7 @@ class ScoreHeadKind(BackboneKind[Config, Item]):
         _require_origin(file.origin, origin, settings)
         for note in _novelty_notes(file, settings):
             logger.warning("%s: %s", settings.name, note)
-        return replace(settings, novelty_digest=file.summary.digest)
+        return replace(settings, novelty_digest=file.digest)
 
     @classmethod
     def origin(cls, settings: ModelSettings) -> Origin:
@@ -121,6 +122,10 @@ class ScoreHeadKind(BackboneKind[Config, Item]):
         """Puts the reader's details in every reward. It must be called before anything is scored."""
         self._reader = reader
         self._head = self.load_head(partial(_beside, self._head_alone, reader))
+
+    def stand_in_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives any value for each option that a call needs and lacks. It decides the score, but no state."""
+        return {}
 
     def reduce_outputs(
         self,
@@ -172,7 +177,7 @@ def _beside(head: Head, reader: StateReader, device: torch.device) -> Head:
 
 def _read_novelty(settings: ModelSettings) -> NoveltyFile:
     file = NoveltyFile.read(Path(str(settings.novelty)))
-    if settings.novelty_digest not in (None, file.summary.digest):
+    if settings.novelty_digest not in (None, file.digest):
         raise LoadError(f"{settings.novelty} has changed since it was prepared; start again")
     return file
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from rewardserve.models.checkpoints.fitted_model import NOVELTY_FILE
-from rewardserve.models.checkpoints.novelty_file import NoveltyFile, StateSummary
+from rewardserve.models.checkpoints.novelty.file import NoveltyFile
+from rewardserve.models.checkpoints.novelty.measure import StateSummary
 from rewardserve.models.config.engine import EngineSettings
 from rewardserve.models.config.settings import ModelSettings
 from rewardserve.models.kinds import kind_named

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from functools import partial
@@ -108,6 +109,7 @@ def _fit(arguments: Namespace, data: Preferences, test: Preferences | None) -> d
         head.card["evaluation"]["credit"] = arguments.test_credit
     add_novelty = partial(save_novelty, split.summarise(states), features.engine)
     save_fitted(base, head, arguments.output.resolve(), add_novelty)
+    print(*split.notes(), file=sys.stderr)
     return {**head.card, "novelty": str(arguments.output / NOVELTY_FILE)}
 
 

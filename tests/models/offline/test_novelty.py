@@ -3,10 +3,12 @@ import pytest
 import torch
 
 from rewardserve.models import LoadError
-from rewardserve.models.checkpoints.novelty_file import NoveltyFile, Origin, nearest_distances
+from rewardserve.models.checkpoints.novelty.file import NoveltyFile, Origin
+from rewardserve.models.checkpoints.novelty.measure import Landmarks
 from rewardserve.models.offline.data import DataError
-from rewardserve.models.offline.novelty import ReferenceSplit, choose_landmarks
-from tests.support.models.novelty import examples, nearest, rows
+from rewardserve.models.offline.data.examples import Example
+from rewardserve.models.offline.novelty import ReferenceSplit
+from tests.support.models.novelty import examples, excess, rows
 
 
 def states(count, width, seed=0):
@@ -15,21 +17,39 @@ def states(count, width, seed=0):
     )
 
 
-@pytest.mark.parametrize("count", [1, 30, 500])
-def test_the_distance_is_to_the_nearest_state_with_fewer_or_more_rows_than_the_width(count):
-    reference = states(count, 48)
-    new = torch.cat([states(20, 48, seed=1), 3 * reference[:1] + 1e-3])
-    expected = nearest(reference.double().numpy(), new.double().numpy())
-    assert nearest_distances(choose_landmarks(reference), new)[:, 0].numpy() == pytest.approx(
-        expected, rel=0.01
-    )
+def novelties_of(summary, new):
+    return np.array([*map(summary.novelty, summary.landmarks.measure()(new)[:, 0].tolist())])
 
 
-def test_a_few_landmarks_still_cover_rare_sorts_of_data():
-    centres = torch.eye(48)[[0] * 991 + [*range(1, 10)]]
-    reference = centres + 0.001 * states(1000, 48)
-    landmarks = choose_landmarks(reference, 10)
-    assert sorted(landmarks.argmax(1).tolist()) == [*range(10)]
+@pytest.mark.parametrize("count", [6, 30, 500])
+def test_the_excess_distance_with_fewer_or_more_rows_than_the_width(count):
+    reference, prompts = states(count, 48), torch.arange(count) // 3
+    new = torch.cat([states(20, 48, seed=1), reference[:1]])
+    expected = excess(reference.double().numpy(), prompts.tolist(), new.double().numpy())
+    assert Landmarks.of(reference, prompts).measure()(new)[:, 0].numpy() == pytest.approx(expected, abs=0.01)
+
+
+def test_a_thinly_spread_sort_of_usual_data_neither_is_novel_nor_hides_what_is():
+    def dense(count, seed):
+        return states(count, 48, seed)
+
+    def thin(count, seed):
+        return 10 + 1.7 * states(count, 48, seed)
+
+    reference = torch.cat([dense(640, 0), thin(160, 1)])
+    summary = ReferenceSplit.of(examples(rows(range(400)))).summarise(reference)
+    assert novelties_of(summary, thin(200, 2)).mean() == pytest.approx(0.5, abs=0.15)
+    # These are no farther from the dense states than the thin ones are from each other.
+    assert novelties_of(summary, 1.7 * dense(200, 3) - 0.7).mean() > 0.9
+
+
+def test_a_large_reference_is_sampled_from_end_to_end():
+    every = [Example({"prompt": f"{at // 2}", "response": f"{at}"}, "", "") for at in range(20_000)]
+    split = ReferenceSplit.of(every)
+    summary = split.summarise(states(20_000, 4))
+    assert (summary.landmarks.points.shape, summary.held_out.shape) == ((1024, 4), (4096,))
+    for part in map(np.array, ([*split.summarised], split.held_out)):
+        assert ((part % 2).mean(), part.mean() / 20_000) == pytest.approx((0.5, 0.5), abs=0.05)
 
 
 def test_new_prompts_get_uniform_novelty_though_responses_cluster_by_prompt():
@@ -37,7 +57,7 @@ def test_new_prompts_get_uniform_novelty_though_responses_cluster_by_prompt():
         return states(prompts, 400, seed).repeat_interleave(2, 0) + 0.05 * states(2 * prompts, 400, seed + 1)
 
     summary = ReferenceSplit.of(examples(rows(range(200)))).summarise(clustered(200, 0))
-    found = [*map(summary.novelty, nearest_distances(summary.landmarks, clustered(500, 2))[:, 0].tolist())]
+    found = novelties_of(summary, clustered(500, 2))
     assert np.quantile(found, [0.25, 0.5, 0.75]) == pytest.approx([0.25, 0.5, 0.75], abs=0.15)
 
 
@@ -59,7 +79,7 @@ def test_too_few_prompts_are_refused():
 
 def test_states_that_are_all_equal_make_any_other_novel():
     summary = ReferenceSplit.of(examples(rows(range(5)))).summarise(torch.ones(10, 8))
-    assert summary.novelty(nearest_distances(summary.landmarks, states(1, 8)).item()) == 1
+    assert novelties_of(summary, states(1, 8)).tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +89,7 @@ def test_states_that_are_all_equal_make_any_other_novel():
         (lambda content: b'{"prompt": "a"}', "not a novelty file"),
         (lambda content: content[:-9], "damaged"),
         (lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "damaged"),
+        (lambda content: content.replace(b"F32", b"I32", 1), "damaged"),
         (lambda content: content.replace(b"novelty_version", b"another_version"), "not a novelty file"),
         (
             lambda content: content.replace(b'version":"1"', b'version":"2"'),

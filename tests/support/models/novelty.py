@@ -45,9 +45,15 @@ def novelties(result):
     return [each["novelty"] for each in result.details]
 
 
-def nearest(reference, states):
-    reference, states = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in (reference, states))
-    return np.linalg.norm(states[:, None] - reference, axis=2).min(1)
+def excess(reference, prompts, states):
+    def from_reference(state):
+        return np.linalg.norm((reference - state) / reference.std(0), axis=1)
+
+    spacing = [
+        np.sort(from_reference(state)[np.array(prompts) != prompt])[:10].mean()
+        for state, prompt in zip(reference, prompts, strict=True)
+    ]
+    return np.array([(each - spacing)[each.argsort()[:10]].mean() for each in map(from_reference, states)])
 
 
 def plain_novelties(folder, given, scored):
@@ -67,5 +73,8 @@ def plain_novelties(folder, given, scored):
 
     split = ReferenceSplit.of(examples(given))
     known, new = (np.array([state(pair).tolist() for pair in each]) for each in (pairs(given), scored))
-    held_out, found = (nearest(known[split.summarised], each) for each in (known[split.held_out], new))
+    prompts = [pairs(given)[at]["prompt"] for at in split.summarised]
+    held_out, found = (
+        excess(known[[*split.summarised]], prompts, each) for each in (known[split.held_out], new)
+    )
     return (held_out < found[:, None]).mean(1), 0.51 / len(held_out)

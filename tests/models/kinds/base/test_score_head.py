@@ -10,14 +10,16 @@ from rewardserve.models.hosting import ModelHost
 from rewardserve.models.kinds import all_kinds, parse_settings
 from rewardserve.models.kinds.base.score_head import ScoreHeadKind
 from rewardserve.models.loading import adopt, build, build_kind, prepare
+from rewardserve.models.offline.calibrate import calibrate
 from rewardserve.models.offline.check.reference import load_plain
+from rewardserve.models.offline.novelty import ReferenceSplit
 from rewardserve.models.remote import remote_kinds
 from rewardserve.models.runtime.resources import Resources
 from tests.support.models.adapters import save_adapter
 from tests.support.models.catalogs import built, passes_of
 from tests.support.models.checkpoints import save_classifier
 from tests.support.models.every_kind import MODELS, save_checkpoints
-from tests.support.models.novelty import calibrated, novelties, pairs, plain_novelties, rows
+from tests.support.models.novelty import calibrated, examples, novelties, pairs, plain_novelties, rows
 from tests.support.models.tokenizers import chat_tokenizer
 from tests.support.serve.engines import through_pickle
 
@@ -49,6 +51,13 @@ def bare(entry):
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     return save_checkpoints(tmp_path_factory.mktemp("kinds"))
+
+
+def assert_ranks_the_held_out_evenly(result, given):
+    """There are four, and rounding may move the outer two by half a step."""
+    low, *middle, high = sorted(novelties(result)[at] for at in ReferenceSplit.of(examples(given)).held_out)
+    assert middle == pytest.approx([0.375, 0.625], abs=0.01)
+    assert (low, high) == pytest.approx((0.125, 0.875), abs=0.13)
 
 
 def test_novelty_is_the_share_of_held_out_pairs_that_are_less_unusual(entry, model):
@@ -105,12 +114,26 @@ def test_each_kind_ranks_its_own_held_out_pairs_evenly_and_keeps_its_details(fol
     given = rows(range(8))
     with built({**calibrated(keys, tmp_path / "file", given), "name": "a"}, {**keys, "name": "b"}) as models:
         found, plain = (models[name].score(pairs(given)) for name in "ab")
-    # Twelve pairs are landmarks, and four are held out. Rounding may move the outer two by half a step.
-    ranked = sorted(novelties(found))
-    assert ranked[:12] + ranked[13:15] == pytest.approx([0] * 12 + [0.375, 0.625], abs=0.01)
-    assert (ranked[12], ranked[15]) == pytest.approx((0.125, 0.875), abs=0.13)
+    assert_ranks_the_held_out_evenly(found, given)
     assert found.scores == pytest.approx(plain.scores, abs=1e-4)
     assert found.details[0].keys() == {*plain.details[0], "novelty"}
+
+
+def test_a_model_that_leaves_the_weights_to_each_call_gets_a_file_and_no_transforms(folders, tmp_path):
+    keys = {"path": folders["two_outputs"], "kind": "multi-objective", "objectives": ["a", "b"]}
+    given, file = rows(range(8)), tmp_path / "file"
+    weighed, found = (
+        calibrate([parse_settings(keys)], examples(given), options, novelty=file)
+        for options in ({"weights": {"b": 1}}, {})
+    )
+    assert (found.settings, [*weighed.settings]) == ({"novelty": str(file)}, ["novelty", "transforms"])
+    with load(**keys, novelty=file) as model:
+        assert_ranks_the_held_out_evenly(model.score(pairs(given), weights={"b": 2}), given)
+
+
+def test_deterministic_novelty_has_the_same_bits_in_any_batch(entry):
+    with load(**entry, deterministic=True) as model:
+        assert [novelties(model.score([pair]))[0] for pair in NEW] == novelties(model.score(NEW))
 
 
 @pytest.mark.parametrize("tokenize_here", [True, False])

@@ -1,0 +1,1 @@
+"""How novelty is measured, and the file that holds a model's reference for it."""
