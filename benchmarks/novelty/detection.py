@@ -5,8 +5,10 @@ figures of the one that rewardserve uses.
 """
 
 import argparse
+import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,7 @@ from benchmarks.arguments import positive
 from benchmarks.novelty.samples import HELD_OUT, is_short, make_samples, paris
 from benchmarks.tables import table
 from rewardserve.models.checkpoints.fitted_model import open_base
-from rewardserve.models.checkpoints.novelty.measure import Landmarks
+from rewardserve.models.checkpoints.novelty.measure import Landmarks, StateSummary
 from rewardserve.models.kinds import parse_settings
 from rewardserve.models.offline.data.examples import Example
 from rewardserve.models.offline.fit.features import Features
@@ -30,6 +32,7 @@ Values = NDArray[np.float64]
 Distance = Callable[[Tensor], Tensor]
 _CHOOSING, _REPORTING = slice(0, None, 2), slice(1, None, 2)
 _NEAR_LENGTH = 1.15
+_REFERENCE_SIZES, _TRIALS = (20, 200), 100
 
 
 def auroc(unusual: Values, usual: Values, among: NDArray[np.bool_] | bool = True) -> float:
@@ -92,6 +95,27 @@ def figures(novelties: Mapping[str, Values], tests: Mapping[str, Sequence[Exampl
     return table("details.novelty, on the second half", header, rows)
 
 
+def evenness(examples: Sequence[Example], states: Tensor) -> str:
+    """Summarises random choices of prompts, and counts the pairs of all other prompts that are over 0.9."""
+    prompts, rng, rows = sorted({each.group for each in examples}), random.Random(0), []
+    for size in (each for each in _REFERENCE_SIZES if each < len(prompts)):
+        shares = []
+        for _ in range(_TRIALS):
+            chosen = set(rng.sample(prompts, size))
+            inside = [each.group in chosen for each in examples]
+            mask = torch.tensor(inside)
+            summary = ReferenceSplit.of([*compress(examples, inside)]).summarise(states[mask])
+            shares.append((novelties_of(summary, states[~mask]) > 0.9).mean())
+        found = np.mean(shares), *np.quantile(shares, [0.05, 0.95])
+        rows.append([str(size), *(f"{each:.0%}" for each in found)])
+    header = ["Reference prompts", "Mean", "5th percentile", "95th percentile"]
+    return table(f"The share of usual pairs over 0.9, for {_TRIALS} references", header, rows)
+
+
+def novelties_of(summary: StateSummary, states: Tensor) -> Values:
+    return np.array([*map(summary.novelty, summary.landmarks.measure()(states).flatten().tolist())])
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.novelty.detection", description=__doc__)
     add = parser.add_argument
@@ -114,14 +138,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     split, states = ReferenceSplit.of(samples.reference), dict(zip(samples.tests, tested, strict=True))
     summary = split.summarise(reference)
 
-    measure = summary.landmarks.measure()
-
-    def novelty(rows: Tensor) -> Values:
-        return np.array([*map(summary.novelty, measure(rows).flatten().tolist())])
-
+    novelty = partial(novelties_of, summary)
     distances = methods(reference[[*split.summarised]], summary.landmarks)
     print(*split.notes(), comparison(distances, reference[[*split.held_out]], states), sep="\n\n", end="\n\n")
     print(figures({name: novelty(rows) for name, rows in states.items()}, samples.tests), end="\n\n")
+    print(evenness(samples.reference, reference), end="\n\n")
     if short := [at for at in split.held_out if is_short(samples.reference[at])]:
         print(
             f"The reference's {len(short)} short held-out responses: {novelty(reference[short]).mean():.3f}"

@@ -28,8 +28,10 @@ def test_no_test_prompt_is_in_the_reference(tmp_path):
 
 def test_both_commands_run_on_a_tiny_model(tmp_path, capsys):
     model = ["--model", str(save_classifier(tmp_path / "model"))]
-    files = [str(write_rows(tmp_path / f"{name}.jsonl", long_rows(range(20)))) for name in ("rows", "other")]
+    files = [str(write_rows(tmp_path / f"{name}.jsonl", long_rows(range(30)))) for name in ("rows", "other")]
     detection.main([*files, *model, "--prompts", "6"])
     cost.main([*model, "--rounds", "1"])
     printed = capsys.readouterr().out
-    assert [text for text in ("| other ", "Paris, 40 times", "8.4 MFLOP") if text not in printed] == []
+    assert [
+        text for text in ("| other ", "| 20 ", "Paris, 40 times", "8.4 MFLOP") if text not in printed
+    ] == []

@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from rewardserve.models.checkpoints.digests import digest_of
 from rewardserve.models.checkpoints.novelty.measure import Landmarks, StateSummary
 from rewardserve.models.core.errors import LoadError
 
@@ -59,7 +60,7 @@ class NoveltyFile:
             found = cls(
                 StateSummary(Landmarks(**tensors), held_out), Origin(**json.loads(metadata["origin"]))
             )
-            if found.digest == metadata["sha256"]:
+            if found._checksum() == metadata["sha256"]:
                 return found
         except OSError as error:
             raise LoadError(f"{file} cannot be read: {error.strerror or error}") from error
@@ -72,13 +73,16 @@ class NoveltyFile:
     def write(self, file: Path) -> None:
         """Replaces the file in one step, as a server may read it at any time."""
         origin = json.dumps(asdict(self.origin))
-        metadata = {"novelty_version": str(VERSION), "origin": origin, "sha256": self.digest}
+        metadata = {"novelty_version": str(VERSION), "origin": origin, "sha256": self._checksum()}
         try:
             with tempfile.TemporaryDirectory(dir=file.parent, prefix=".novelty-") as scratch:
                 (unfinished := Path(scratch, "file")).write_bytes(save(self._tensors(), metadata))
                 unfinished.replace(file)
         except OSError as error:
             raise LoadError(f"{file} cannot be written: {error.strerror or error}") from error
+
+    def _checksum(self) -> str:
+        return digest_of([self.digest, asdict(self.origin)])
 
     def _tensors(self) -> dict[str, Tensor]:
         named = {**vars(self.summary.landmarks), "held_out": self.summary.held_out}

@@ -26,6 +26,7 @@ from rewardserve.models.runtime.resources import Resources
 
 logger = logging.getLogger(__name__)
 
+_FEW_HELD_OUT = 30
 _TURNS = [
     {"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)
 ]
@@ -196,9 +197,15 @@ def _require_origin(stored: Origin, origin: Origin, settings: ModelSettings) -> 
 
 
 def _novelty_notes(file: NoveltyFile, settings: ModelSettings) -> list[str]:
-    if (made_with := file.origin.quantization) == settings.engine.quantization:
-        return []
-    return [
-        f"Its novelty file was made with quantization {made_with}, and it runs with "
-        f"{settings.engine.quantization}. That can shift every novelty; calibrate it as it is served."
-    ]
+    notes = []
+    if (count := len(file.summary.held_out)) < _FEW_HELD_OUT:
+        notes.append(
+            f"Its novelty file holds out only {count} pair(s), so much usual data can look novel; "
+            "calibrate it on more prompts."
+        )
+    if (made_with := file.origin.quantization) != settings.engine.quantization:
+        notes.append(
+            f"Its novelty file was made with quantization {made_with}, and it runs with "
+            f"{settings.engine.quantization}. That can shift every novelty; calibrate it as it is served."
+        )
+    return notes

@@ -44,7 +44,8 @@ def run(arguments: Namespace) -> None:
     )
     for line in [f"For {models[-1].name}, from {len(examples)} pairs of {arguments.file}.", *found.notes]:
         print(f"# {line}")
-    print(yaml.safe_dump(found.settings, sort_keys=False, default_flow_style=None), end="")
+    flow_style = None if "transforms" in found.settings else False  # Keys to paste must have no braces.
+    print(yaml.safe_dump(found.settings, sort_keys=False, default_flow_style=flow_style), end="")
 
 
 def _file(text: str) -> Path:

@@ -16,6 +16,8 @@ from tests.support.models.heads import (
     seeded,
     states,
 )
+from tests.support.models.novelty import calibrated, novelties, pairs, plain_novelties
+from tests.support.models.novelty import rows as preference_rows
 from tests.support.models.tokenizers import chat_tokenizer
 
 OBJECTIVES, QUANTILES, TEMPERATURE, SCALE = 19, 3, 0.5, 1.7
@@ -70,6 +72,17 @@ def as_pairs(chats):
         {"messages": [{"role": roles[at % 2], "content": text} for at, text in enumerate(one)]}
         for one in chats
     ]
+
+
+def test_novelty_is_read_where_the_objectives_are_and_leaves_the_gate_alone(tmp_path):
+    reference = Gated(folder := tmp_path / "model", 1)
+    given, new = preference_rows(range(24)), pairs(preference_rows(range(50, 53)))
+    with load(**calibrated({"path": str(folder)}, tmp_path / "file", given)) as model:
+        found = model.score(new)
+    expected, step = plain_novelties(folder, given, new)
+    assert novelties(found) == pytest.approx(expected, abs=step)
+    inputs = chat_ids(folder, [(each["prompt"], each["response"]) for each in new])
+    assert found.scores == pytest.approx([reference.outputs(ids)[1].item() for ids in inputs], abs=1e-4)
 
 
 @pytest.mark.parametrize(("layout", "quantiles"), [("armorm", 1), ("qrm", QUANTILES)])

@@ -89,6 +89,7 @@ def test_states_that_are_all_equal_make_any_other_novel():
         (lambda content: b'{"prompt": "a"}', "not a novelty file"),
         (lambda content: content[:-9], "damaged"),
         (lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "damaged"),
+        (lambda content: content.replace(b"none", b"nine"), "damaged"),
         (lambda content: content.replace(b"F32", b"I32", 1), "damaged"),
         (lambda content: content.replace(b"novelty_version", b"another_version"), "not a novelty file"),
         (

@@ -92,6 +92,13 @@ def test_calibrating_keeps_a_penalty_in_its_units_and_needs_no_old_file(run, oth
     assert found["transforms"][-1]["clip"] == pytest.approx(plain[-1]["clip"], abs=1e-3)
 
 
+def test_a_model_without_weights_gets_a_setting_to_paste(run, tmp_path):
+    entry = {"path": str(save_classifier(tmp_path / "two", labels=2)), "kind": "multi-objective"}
+    Path("models.yaml").write_text(json.dumps({"models": [entry]}))
+    printed = run("calibrate", "--config", "models.yaml", "rows.jsonl", "--novelty", "file")
+    assert printed.endswith("weigh the model's objectives.\nnovelty: file\n")
+
+
 def test_calibrate_destroys_nothing_and_leaves_nothing_when_it_fails(
     run, other_folder, tmp_path, monkeypatch, capsys
 ):

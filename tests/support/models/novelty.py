@@ -11,6 +11,7 @@ from rewardserve.models.catalog import Catalog
 from rewardserve.models.offline.calibrate import calibrate
 from rewardserve.models.offline.data.examples import examples_of
 from rewardserve.models.offline.novelty import ReferenceSplit
+from tests.support.models.encoding import stock_ids
 
 WORDS = ("the", "sky", "is", "blue", "yes", "no", "it", "not", "why", "what")
 
@@ -66,10 +67,7 @@ def plain_novelties(folder, given, scored):
             {"role": "user", "content": pair["prompt"]},
             {"role": "assistant", "content": pair["response"]},
         ]
-        text = tokenizer.apply_chat_template(messages, tokenize=False)
-        return model(**tokenizer(text, add_special_tokens=False, return_tensors="pt")).last_hidden_state[
-            0, -1
-        ]
+        return model(torch.tensor([stock_ids(tokenizer, messages)])).last_hidden_state[0, -1]
 
     split = ReferenceSplit.of(examples(given))
     known, new = (np.array([state(pair).tolist() for pair in each]) for each in (pairs(given), scored))

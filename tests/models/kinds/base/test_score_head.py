@@ -186,6 +186,12 @@ def test_another_quantization_is_noted(entry, model):
     assert not any("quantization" in note for note in model.describe()["notes"])
 
 
+def test_a_file_from_few_prompts_is_noted(entry, model, tmp_path):
+    with load(**calibrated({"path": entry["path"]}, tmp_path / "file", rows(range(60)))) as larger:
+        assert not any("holds out" in note for note in larger.describe()["notes"])
+    assert "holds out only 12 pair(s)" in model.describe()["notes"][-1]
+
+
 def test_a_file_from_another_model_is_refused(entry, tmp_path):
     save_adapter(tmp_path / "adapter", entry["path"])
     (tmp_path / "other.jinja").write_text(TEMPLATE + "{% if messages | length > 2 %}!{% endif %}")
