@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -23,6 +22,8 @@ Outcome = SleepReply | ServiceError
 
 PING_SECONDS = 5.0
 _REMEMBERED_CALLS = 256
+_NO_ROOM = ("does not fit", "out of memory")
+"""Our own errors have the first phrase, and torch's the second."""
 _WITH_A_PAUSE = 'To swap them with a pause, during which calls get status 503, reload with {"pause": true}.'
 
 
@@ -43,7 +44,7 @@ class Coordinator:
         """Ends whatever an earlier coordinator left half done."""
         self._plan = await asyncio.to_thread(self._plans.read)
         if self._plan.number:
-            self._recovering = asyncio.create_task(self._in_turn(self._recover))
+            self._recovering = asyncio.create_task(self._take_over())
         else:
             await self._store()  # It tells a replacement that there has been a coordinator before.
 
@@ -52,13 +53,15 @@ class Coordinator:
         if (key, action) not in self._calls:
             for old in [each for each, task in self._calls.items() if task.done()][:-_REMEMBERED_CALLS]:
                 del self._calls[old]
-            reload = partial(self._reload, pause=action == "reload with a pause")
-            work = {"sleep": self._sleep, "wake": self._wake}.get(action, reload)
-            self._calls[key, action] = asyncio.create_task(self._in_turn(work))
+            self._calls[key, action] = asyncio.create_task(self._carry_out(action))
         task = self._calls[key, action]
         return task.result() if task.done() else None
 
-    async def _in_turn(self, work: Callable[[], Awaitable[SleepReply]]) -> Outcome:
+    async def _carry_out(self, action: Action) -> Outcome:
+        reload = partial(self._reload, pause=action == "reload with a pause")
+        work, code = {"sleep": (self._sleep, "sleep_failed"), "wake": (self._wake, "wake_failed")}.get(
+            action, (reload, "reload_failed")
+        )
         async with self._turn:
             try:
                 return await work()
@@ -66,12 +69,19 @@ class Coordinator:
                 return ServiceError(error.code, error.message)
             except Exception:
                 logger.exception("an admin call failed")
-                with suppress(Exception):
-                    await self._recover()
-                return ServiceError("collector_unavailable", "the call failed, and the log has the cause")
+                await self._recover()
+                # It must not be retryable, as a retry would be given this same outcome.
+                return ServiceError(code, "the call failed, and the collector's log has the cause")
 
-    async def _recover(self) -> SleepReply:
-        return self._state(await self._settle(asleep=self._plan.refusal == "asleep"))
+    async def _take_over(self) -> None:
+        async with self._turn:
+            await self._recover()
+
+    async def _recover(self) -> None:
+        try:
+            await self._settle(asleep=self._plan.refusal == "asleep")
+        except Exception:
+            logger.exception("an admin call that was cut short could not be undone")
 
     async def _sleep(self) -> SleepReply:
         reports = await self._offload("asleep")
@@ -90,12 +100,10 @@ class Coordinator:
         asleep = self._plan.refusal == "asleep"
         try:
             catalog = await asyncio.to_thread(self._source.read)
-            needs_restart, version = (
-                self._source.needs_restart(catalog),
-                Version(secrets.token_hex(8), catalog),
-            )
+            needs_restart = self._source.needs_restart(catalog)
         except LoadError as error:
             raise _reload_error(str(error), may_pause=False) from None
+        version = Version(secrets.token_hex(8), catalog)
         try:
             if pause and not asleep and (errors := _errors(await self._offload("reloading"))):
                 raise LoadError(errors[0])
@@ -174,7 +182,7 @@ def _errors(reports: list[Report]) -> list[str]:
 
 def _reload_error(cause: str, *, may_pause: bool) -> ServiceError:
     message = f"nothing has changed: {cause}"
-    if "does not fit" not in cause:
+    if not any(phrase in cause for phrase in _NO_ROOM):
         return ServiceError("reload_failed", message)
     return ServiceError("does_not_fit", f"{message}. {_WITH_A_PAUSE}" if may_pause else message)
 

@@ -164,14 +164,17 @@ class Follower(Generic[L]):
 
     async def _settle_version(self, version: Version) -> None:
         """Serves the version if it is at hand, and frees any other."""
+        from rewardserve.models.engine.offload import release_unused_memory
+
         held = [each for each in (self._serving, self._staged) if each]
         wanted = next((each for each in held if each.version.id == version.id), None)
         if wanted is not self._serving:
             self._role.serve(wanted.loaded if wanted else None)
         self._serving, self._staged = wanted, None
-        for each in held:
-            if each is not wanted:
-                await _free(each.loaded)
+        held = [each for each in held if each is not wanted]
+        while held:  # A version's heads and adapters are freed only once nothing refers to it.
+            await held.pop().loaded.close()
+            await asyncio.to_thread(release_unused_memory)
 
     async def _place_weights(self, plan: Plan) -> None:
         """Moves the weights to or from the device. While they are to stay off it, none are loaded."""
@@ -204,13 +207,6 @@ class Follower(Generic[L]):
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
-
-
-async def _free(loaded: Loaded) -> None:
-    from rewardserve.models.engine.offload import release_unused_memory
-
-    await loaded.close()
-    await asyncio.to_thread(release_unused_memory)
 
 
 def _without_models(cause: Exception) -> ServiceError:

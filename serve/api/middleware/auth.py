@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
+from rewardserve.serve.api.middleware.paths import route_path
 from rewardserve.serve.errors import ServiceError
 
 _OPEN_PATHS = frozenset({"/", "/health", "/ready", "/playground"})
@@ -28,7 +29,7 @@ class Access:
         self._hosts = {name.strip().lower() for name in (allowed_hosts or "*").split(",")}
 
     def check(self, scope: Scope, headers: Headers) -> None:
-        path, is_read = scope["path"], scope["method"] in ("GET", "HEAD")
+        path, is_read = route_path(scope), scope["method"] in ("GET", "HEAD")
         if is_read and (path in _OPEN_PATHS or path.startswith(_STATIC_FILES)):
             return
         if path.startswith("/admin/"):

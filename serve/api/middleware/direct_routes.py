@@ -7,6 +7,8 @@ from fastapi.routing import APIRoute
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rewardserve.serve.api.middleware.paths import route_path
+
 
 class DirectRoutes:
     """Dispatches to routes that have a fixed path, take only the request and return a finished response."""
@@ -17,7 +19,7 @@ class DirectRoutes:
         self._routes = {(method, route.path): route for route in routes for method in route.methods or ()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = self._routes.get((scope.get("method", ""), scope.get("path", "")))
+        route = self._routes.get((scope["method"], route_path(scope))) if scope["type"] == "http" else None
         if route is None:
             return await self._app(scope, receive, send)
         scope["route"] = route

@@ -14,6 +14,7 @@ from rewardserve.serve.api.headers import declared_length, timeout_seconds
 from rewardserve.serve.api.json_io import error_response
 from rewardserve.serve.api.middleware.auth import Access
 from rewardserve.serve.api.middleware.body_limits import BodyLimiter
+from rewardserve.serve.api.middleware.paths import route_path
 from rewardserve.serve.errors import ServiceError, as_http_error
 from rewardserve.serve.service.context import RequestContext
 from rewardserve.serve.service.service import Service
@@ -34,8 +35,7 @@ class RequestMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        # Both Serve's proxy and the listener leave the route prefix on the path.
-        scope["path"] = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
+        scope["path"] = scope.get("root_path", "") + route_path(scope)  # The prefix alone is the home page.
         context = scope.setdefault("state", {})["context"] = RequestContext()
         started, status = time.perf_counter(), ABANDONED.status
 

@@ -42,8 +42,15 @@ def serve(monkeypatch, tmp_path):
 
     def serve(scenario, *models, **settings):
         async def run():
-            async with OneProcessServer(tmp_path / "settings.yaml", *models, **settings) as server:
-                await asyncio.wait_for(scenario(server), 120)
+            try:
+                async with OneProcessServer(tmp_path / "settings.yaml", *models, **settings) as server:
+                    await asyncio.wait_for(scenario(server), 120)
+            finally:
+                # Before Python 3.12, `wait_for` can lose a cancellation, and `asyncio.run` sends only one.
+                while left := asyncio.all_tasks() - {asyncio.current_task()}:
+                    for task in left:
+                        task.cancel()
+                    await asyncio.wait(left, timeout=0.1)
 
         asyncio.run(run())
 

@@ -2,6 +2,7 @@ import asyncio
 import threading
 from unittest.mock import patch
 
+import httpx
 import pytest
 
 from rewardserve.clients import APIError, DeadlineExceeded
@@ -138,6 +139,40 @@ def test_only_the_admin_key_opens_the_routes_and_they_take_no_path(serve, traine
         assert ADMIN_KEY not in described.text + repr(server.front_ends[0]._service.settings)
 
     serve(scenario, trained.entry, api_key="ordinary")
+
+
+@pytest.mark.parametrize("prefix", ["/reward", "/admin", "/score"])
+def test_under_a_route_prefix_each_route_has_one_path_and_needs_its_key(serve, trained, prefix):
+    async def scenario(server):
+        transport = httpx.ASGITransport(server.front_ends[0]._app, root_path=prefix)
+        http = httpx.AsyncClient(transport=transport, base_url=f"http://localhost{prefix}")
+        assert (await http.post("/score", json={"pairs": PAIRS})).json()["scores"] == trained.scores[0]
+        assert (await http.get(f"http://localhost{prefix}", follow_redirects=True)).status_code == 200
+        for route in ROUTES:
+            assert (await http.post(route)).status_code == 401
+            assert (await http.post(prefix + route)).status_code in (401, 404)
+            assert (await http.post(route, headers=ADMIN)).status_code == 200
+
+    serve(scenario, trained.entry)
+
+
+@pytest.mark.parametrize("action", ["sleep", "wake"])
+def test_a_client_finishes_its_call_with_the_next_coordinator(serve, trained, action):
+    async def scenario(server):
+        if action == "wake":
+            await server.client().sleep()
+        (collector,) = server.processes["collector"]
+        before, calling = (
+            collector._coordinator._plan,
+            asyncio.create_task(getattr(server.client(), action)()),
+        )
+        while collector._coordinator._plan is before:
+            await asyncio.sleep(0)
+        server.kill(collector)
+        await server.start("collector")
+        assert [(await calling).asleep, *offloaded(server)] == [action == "sleep"] * 2
+
+    serve(scenario, trained.entry, front_ends=1)
 
 
 @pytest.mark.parametrize("api_key", [None, "ordinary"])
