@@ -85,6 +85,16 @@ class Checkpoint:
     @cached_property
     def digest(self) -> str:
         """A hash of the weights, the config and the tokenizer."""
+        return self._current_digest()
+
+    def has_changed(self) -> bool:
+        """Tells whether the files no longer have the `digest` that was first read from them."""
+        try:
+            return self._current_digest() != self.digest
+        except (OSError, LoadError):
+            return True
+
+    def _current_digest(self) -> str:
         return digest_files([*weight_files(self.folder), *support_files(self.folder)])
 
     @property
@@ -109,6 +119,9 @@ class Checkpoint:
     def base_path(self) -> str:
         """The hub name or folder that holds the backbone's weights."""
         return self.path
+
+    def check_adapter(self) -> None:
+        """Raises LoadError if `load_adapter` would, without using up one of the adapters' numbers."""
 
     def load_adapter(self) -> Adapter | None:
         """Returns the LoRA adapter that has to be added to the weights in `folder`, if any."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from rewardserve.models.checkpoints.checkpoint import Checkpoint
@@ -108,6 +109,9 @@ class LoraCheckpoint(Checkpoint):
     def digest(self) -> str:
         return digest_of([self._base.digest, self._saved.digest])
 
+    def has_changed(self) -> bool:
+        return self._base.has_changed() or self._saved.has_changed()
+
     @property
     def backbone_digest(self) -> str:
         return self._base.digest
@@ -148,7 +152,13 @@ class LoraCheckpoint(Checkpoint):
     def _tokenizer_files(self) -> _SameFiles:
         return _SameFiles.of(self._saved if self._saved.has_tokenizer else self._base)
 
+    def check_adapter(self) -> None:
+        self._factors()
+
     def load_adapter(self) -> Adapter:
+        return Adapter(self._factors())
+
+    def _factors(self) -> dict[str, tuple[Tensor, Tensor]]:
         layers, stored = {}, dict(map_tensors(self._saved.tensors.values()))
         factors = filter(None, map(_FACTOR.fullmatch, self._saved.tensors))
         for stem, layer in {each[0].rpartition(".lora_")[0]: each["layer"] for each in factors}.items():
@@ -166,7 +176,7 @@ class LoraCheckpoint(Checkpoint):
             layers[layer.removeprefix(TEXT_PART)] = down, up * scale
         if not layers:
             raise LoadError(f"{self} has an {_CONFIG} but no LoRA weights")
-        return Adapter(layers)
+        return layers
 
     def _scale(self, layer: str, rank: int) -> float:
         patterns = self._settings.get("alpha_pattern") or {}

@@ -57,19 +57,19 @@ def loading_bytes(shapes: Shapes, config: PretrainedConfig, settings: EngineSett
     return max(weight_bytes(shapes, config, each) for each in (settings, as_loaded))
 
 
-def require_room(weights: int, settings: EngineSettings, *, while_serving: bool) -> None:
-    """Refuses weights before loading them runs the device out of memory, which others would suffer too.
+def require_room(needed: int, settings: EngineSettings, *, while_serving: bool) -> None:
+    """Refuses a model before loading it runs the device out of memory, which others would suffer too.
 
-    While other models serve, the weights may take only most of this process's share of what is free.
+    While other models serve, it may take only most of this process's share of what is free.
     """
     devices = hardware.devices_of(settings)
     if while_serving:
         room = _SHARE_FOR_WEIGHTS * sum(map(hardware.free_bytes, devices))
     else:
         room = sum(map(_all_free_bytes, devices))
-    if weights > room:
+    if needed > room:
         raise LoadError(
-            f"it does not fit in memory: its weights take {weights / _MIB:,.0f} MiB, and there is room for "
+            f"it does not fit in memory: it takes {needed / _MIB:,.0f} MiB, and there is room for "
             f"{room / _MIB:,.0f} MiB on {settings.device}"
         )
 

@@ -136,11 +136,12 @@ class LocalGenerator(Generator):
 
     def _run(self, rows: list[PendingSample]) -> None:
         """Runs a batch. One that fails is tried again in halves, so that only the row at fault is lost."""
-        if not (rows := [row for row in rows if not row.future.done()]):
-            return
         assert self._weights is not None
         try:
             with self._weights.in_use, working():
+                # Only now, as the weights may have gone to sleep if all the callers left during the wait.
+                if not (rows := [row for row in rows if not row.future.done()]):
+                    return
                 GenerationBatch(rows, self.settings, self._stop_ids, self._tokenizer).run(self._weights.model)
             fault = ModelFault("generation_failed", "the model stopped writing for no known reason")
         except Exception as error:

@@ -50,7 +50,7 @@ def open_family(
     family.choose_special_tokens(add_special_tokens)
     if pad_token is not None:
         family.choose_pad_token(pad_token)
-    family.checkpoint.load_adapter()  # A faulty one should stop the start before its base is loaded.
+    family.checkpoint.check_adapter()  # A faulty one should stop the start before its base is loaded.
     return family
 
 
