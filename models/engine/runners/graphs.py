@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -36,6 +38,8 @@ class _Recording:
     """Tables of the recorded sizes, filled with entries that do nothing."""
     tables: Tensor
     states: Tensor
+    recorder: "_Recorder"
+    """Its stream stays taken for as long as this lives."""
 
 
 class GraphedDecoder(Recording):
@@ -134,15 +138,26 @@ class GraphedDecoder(Recording):
         host = replace(pack, spans=pack.spans[:0], output_spans=pack.output_spans[:0])
         placed = PlacedPack(host, {self._device: split_tables(tables, blank)})
         replay, states = recorder.record(partial(self._decoder.run, placed))
-        return _Recording(replay, blank, tables, states)
+        return _Recording(replay, blank, tables, states, recorder)
 
 
 class _Recorder:
-    """Records graphs that share their memory."""
+    """Records graphs that share their memory, on a stream that no other recorder's graphs have.
+
+    torch deals out a few streams in turn. Graphs of one stream share a cuBLAS workspace, which torch frees
+    when the first of them goes, as another model's do in a reload.
+    """
+
+    _alive: ClassVar[WeakSet["_Recorder"]] = WeakSet()
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device)
+        taken = {each._stream.cuda_stream for each in self._alive}
+        for _ in range(len(taken) + 1):
+            self._stream: torch.cuda.Stream = torch.cuda.Stream(device)
+            if self._stream.cuda_stream not in taken:
+                break
+        self._alive.add(self)
         self._pool = torch.cuda.graph_pool_handle()
 
     def record(self, run: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:

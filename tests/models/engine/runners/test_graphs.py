@@ -1,6 +1,8 @@
 """The tables and the choices of `GraphedDecoder`, with a recorder that runs the recorded call again."""
 
+import itertools
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,6 +34,15 @@ def replayed(monkeypatch):
     monkeypatch.setattr(graphs.GraphedDecoder, "suits", lambda *_: True)
     monkeypatch.setattr(NativeKernels, "recordable", True)
     return sizes
+
+
+def test_recorders_that_are_alive_have_different_streams(monkeypatch):
+    dealt = itertools.cycle(range(3))
+    monkeypatch.setattr(graphs.torch.cuda, "Stream", lambda device: SimpleNamespace(cuda_stream=next(dealt)))
+    monkeypatch.setattr(graphs.torch.cuda, "graph_pool_handle", tuple)
+    kept = graphs._Recorder(None)
+    passing = [graphs._Recorder(None)._stream.cuda_stream for _ in range(4)]
+    assert (kept._stream.cuda_stream, passing) == (0, [1, 2, 1, 2])
 
 
 def graphed(monkeypatch, ratios, **settings):
