@@ -45,6 +45,16 @@ def test_released_fingerprints_stay_unless_scores_were_corrected(release, pinned
     assert changed == corrected_since(release) & now.keys()
 
 
+def test_a_snapshot_has_the_admin_and_drop_in_routes():
+    assert set(PARTS["openapi"]()) >= {
+        "POST /admin/reload application/json body.pause may be boolean",
+        "POST /admin/wake answers 409",
+        "GET /v1/models is a drop-in route",
+        "/rerank takes tei's body by its key texts",
+        "/classify sglang's body.text may be string",
+    }
+
+
 def test_a_snapshot_has_a_fingerprint_for_every_kind_and_rule():
     assert {entry["kind"] for entry in fingerprinted_kinds()} == kinds_to_cover()
     assert set(RULES) == set(all_rules())

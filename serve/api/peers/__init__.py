@@ -9,7 +9,7 @@ from rewardserve.serve.api.json_io import read_unless_full
 from rewardserve.serve.api.peers import sglang, tei, vllm
 from rewardserve.serve.api.peers.forms import Form
 
-_FORMS = (*vllm.FORMS, *sglang.FORMS, *tei.FORMS)
+FORMS = (*vllm.FORMS, *sglang.FORMS, *tei.FORMS)
 _OUR_PATHS = ("/score", "/rerank")
 _OUR_KEYS = ("pairs", "prompt", "response", "responses", "messages", "text", "token_ids")
 
@@ -20,7 +20,7 @@ def form_on_our_route(path: str, document: Mapping[str, Any]) -> Form[Any] | Non
 
 
 def _form_of(path: str, document: Mapping[str, Any]) -> Form[Any] | None:
-    given = (form for form in _FORMS if path in form.paths and any(key in document for key in form.keys))
+    given = (form for form in FORMS if path in form.paths and any(key in document for key in form.keys))
     return next(given, None)
 
 
@@ -34,8 +34,8 @@ def _endpoint(path: str, usual: Form[Any]) -> Callable[[Request], Awaitable[Resp
 
 def _router() -> APIRouter:
     routes = APIRouter(include_in_schema=False)  # Each peer's own manual describes them.
-    for path in dict.fromkeys(path for form in _FORMS for path in form.paths if path not in _OUR_PATHS):
-        forms = [form for form in _FORMS if path in form.paths]
+    for path in dict.fromkeys(path for form in FORMS for path in form.paths if path not in _OUR_PATHS):
+        forms = [form for form in FORMS if path in form.paths]
         methods = {method for form in forms for method in form.methods}
         routes.add_api_route(path, _endpoint(path, forms[0]), methods=methods)
     routes.add_api_route("/v1/models", vllm.list_models, methods=["GET"])

@@ -90,9 +90,9 @@ class Server:
             time.sleep(0.1)
 
 
-def app_client(*models, default=None, api_key=None, **server_settings):
+def app_client(*models, default=None, api_key=None, admin_key=None, **server_settings):
     """An HTTP client for the started application, with no Ray and no socket."""
-    service = Service(models, default, ServiceSettings.parse(server_settings, api_key))
+    service = Service(models, default, ServiceSettings.parse(server_settings, api_key, admin_key))
     asyncio.run(service.start())
     return TestClient(create_app(service))
 

@@ -8,13 +8,15 @@ from functools import cache
 from prometheus_client.parser import text_string_to_metric_families
 
 from rewardserve.models import load
+from rewardserve.serve.api import peers
 from tests.support.models.checkpoints import save_classifier
 from tests.support.serve.server import app_client
 from tests.support.surface.schemas import schema_facts
 
 
 def openapi_facts():
-    return description_facts(json.loads(_served()["/openapi.json"]))
+    yield from description_facts(json.loads(_served()["/openapi.json"]))
+    yield from _drop_in_facts()
 
 
 def metric_facts():
@@ -44,11 +46,24 @@ def exposition_facts(exposition):
             yield from (f"{sample.name} has label {label}" for label in sample.labels)
 
 
+def _drop_in_facts():
+    """The description leaves out the other servers' routes. Their replies are pinned by their own tests."""
+    for route in peers.router.routes:
+        yield from (f"{method} {route.path} is a drop-in route" for method in route.methods)
+    for form in peers.FORMS:
+        peer, schema = form.body.__module__.rpartition(".")[2], form.body.model_json_schema()
+        for name, part in schema.get("$defs", {}).items():
+            yield from schema_facts(f"{peer}'s {name}", part, is_input=True)
+        for path in form.paths:
+            yield from (f"{path} takes {peer}'s body by its key {key}" for key in form.keys)
+            yield from schema_facts(f"{path} {peer}'s body", schema, is_input=True)
+
+
 @cache
 def _served():
     """After a success, a cut input and a failure, so that every metric has a sample."""
     with tempfile.TemporaryDirectory() as folder, load(save_classifier(folder), max_length=32) as model:
-        http = app_client(model, api_key="key")
+        http = app_client(model, api_key="key", admin_key="admin")
         http.headers["authorization"] = "Bearer key"
         too_long = {"prompt": "why", "response": "word " * 40}
         http.post("/score", json={**too_long, "truncation": "response_end"}).raise_for_status()
