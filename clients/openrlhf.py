@@ -16,7 +16,14 @@ from typing_extensions import Unpack
 
 from rewardserve.clients.client import AsyncRewardClient, ClientSettings, RewardClient
 from rewardserve.clients.columns import PAIR_FIELDS
-from rewardserve.clients.rollouts import CLIENT_DEFAULTS, cell, group_of, logger, warn_of_failures
+from rewardserve.clients.rollouts import (
+    CLIENT_DEFAULTS,
+    cell,
+    group_of,
+    hook_settings,
+    logger,
+    warn_of_failures,
+)
 
 __all__ = ["RewardFunction", "agent_executor", "reward_func"]
 
@@ -122,7 +129,7 @@ class _GroupExecutor:
 @cache
 def _from_environment() -> RewardFunction:
     with _logging_errors():
-        return RewardFunction()
+        return RewardFunction(**hook_settings())
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import time
 from typing import Any
 
@@ -20,6 +21,12 @@ CLIENT_DEFAULTS: ClientSettings = {"startup_timeout": 900.0}
 
 _WARN_EVERY_SECONDS = 600
 _warned_at: dict[str, float] = {}
+
+
+def hook_settings() -> ClientSettings:
+    """Gives the settings for a hook that is named on a command line, and so can be given no arguments."""
+    follows = os.environ.get("REWARDSERVE_ALLOW_MODEL_CHANGE", "").lower() in ("1", "true", "yes")
+    return CLIENT_DEFAULTS | {"allow_model_change": follows}
 
 
 def id_of(value: Any) -> str | int | None:

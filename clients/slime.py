@@ -8,8 +8,8 @@ from typing import Any
 from rewardserve.clients.client import AsyncRewardClient
 from rewardserve.clients.columns import PAIR_FIELDS, fields_in
 from rewardserve.clients.rollouts import (
-    CLIENT_DEFAULTS,
     cell,
+    hook_settings,
     refuse_partial_groups,
     task_of,
     warn_of_failures,
@@ -71,4 +71,4 @@ def _step(sample: Any) -> Options:
 
 @cache
 def _client(url: str | None) -> _SlimeClient:
-    return _SlimeClient(url and re.sub(r"/slime/reward(?=[?,]|$)", "", url), **CLIENT_DEFAULTS)
+    return _SlimeClient(url and re.sub(r"/slime/reward(?=[?,]|$)", "", url), **hook_settings())

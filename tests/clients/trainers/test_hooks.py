@@ -4,6 +4,8 @@ import asyncio
 import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -45,6 +47,18 @@ def test_openrlhfs_function_is_held_to_the_key_and_the_fingerprint(served, caplo
         assert caught.value.status == status
         logged = [record.message for record in caplog.records if record.levelname == "ERROR"]
         assert str(caught.value) in logged[-1]  # OpenRLHF itself would hide it.
+
+
+@pytest.mark.parametrize("word", ["1", "0"])
+def test_a_hook_that_takes_no_arguments_follows_a_change_only_if_told_to(served, monkeypatch, word):
+    monkeypatch.setenv("REWARDSERVE_URL", served.url)
+    monkeypatch.setenv("REWARDSERVE_ALLOW_MODEL_CHANGE", word)
+    assert slime._client.__wrapped__(None)._core.shared.pins.allow_change == (word == "1")
+    call = partial(runpy.run_path(openrlhf.__file__)["reward_func"], [f"{PROMPT}ok"], [PROMPT], [""])
+    call()
+    monkeypatch.setattr(served.service, "policy", served.service.policy._replace(fingerprint="another"))
+    with nullcontext() if word == "1" else pytest.raises(ModelChanged):
+        call()
 
 
 def test_a_hook_is_held_to_the_policy_tokenizer_too(served, monkeypatch):
