@@ -54,6 +54,10 @@ def plain_call(url):
     return httpx.post(f"{url}/score", json={"pairs": PAIRS}, timeout=300, trust_env=False)
 
 
+def listening_ports(process):
+    return {each.laddr.port for each in process.net_connections() if each.status == "LISTEN"}
+
+
 @contextmanager
 def load_of(call):
     """Gives the list of results, which grows until the block ends."""
@@ -102,11 +106,11 @@ def test_an_engine_that_is_killed_in_mid_reload_comes_back_with_the_new_version(
         load_of(lambda: client.score(PAIRS)) as replies,
         ThreadPoolExecutor() as thread,
     ):
-        sockets = len(survivor.net_connections())
-        victim.suspend()  # The reload cannot end before the kill.
+        earlier = listening_ports(survivor)  # Each version that it loads gets a port.
+        victim.suspend()  # The reload waits for it, until the connection times out.
         try:
             reloading = thread.submit(served.reload, seed=2)
-            wait_until(lambda: reloading.done() or len(survivor.net_connections()) >= sockets + 2)
+            wait_until(lambda: reloading.done() or listening_ports(survivor) - earlier)
             assert not reloading.done()
         finally:
             victim.kill()
