@@ -1,7 +1,6 @@
 """Finds the devices, dtypes and memory that this machine offers, and sizes batches and caches to them."""
 
 import re
-import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -117,10 +116,6 @@ def batch_tokens(settings: EngineSettings, config: PretrainedConfig) -> int:
         return settings.max_batch_tokens
     if settings.device == "cpu":
         return _CPU_BATCH_TOKENS
-    if (
-        settings.deterministic
-    ):  # It decides where a long sequence is cut, so it must be the same at every start.
-        return _GPU_BATCH_TOKENS
     spare = min(map(spare_bytes, devices_of(settings)))
     return max(256, min(_GPU_BATCH_TOKENS, spare // activation_bytes(config)))
 
@@ -133,12 +128,16 @@ def activation_bytes(config: PretrainedConfig) -> int:
     return 4 * (3 * widest + 6 * hidden)
 
 
+def graph_tokens(settings: EngineSettings, config: PretrainedConfig, budget: int) -> int:
+    """Returns the largest batch whose CUDA graph can keep its memory, and leave room for any other batch."""
+    if settings.gpu_memory_mb:
+        return 0
+    fitting = min(map(free_bytes, devices_of(settings))) // activation_bytes(config)
+    return min(budget, int(max(fitting - budget, 0) * _SHARE_OF_FREE_MEMORY))
+
+
 def held_tokens(settings: EngineSettings, bytes_per_token: int) -> int:
     """Returns how many tokens the prefix cache may grow to, for sequences that are run in pieces."""
-    if (
-        settings.deterministic
-    ):  # Where a sequence is cut may not depend on the memory that happens to be free.
-        return sys.maxsize
     if settings.gpu_memory_mb is not None and settings.device != "cpu":
         return 0
     return 2 * min(map(spare_bytes, devices_of(settings))) // bytes_per_token

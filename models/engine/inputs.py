@@ -58,7 +58,7 @@ class EngineInput:
     covered = 0
     """The leading tokens that earlier pieces of the same sequence have run."""
     alone = False
-    """True if it has to have its batches to itself, and share no prefix."""
+    """True if it has to have a batch to itself, share no prefix, and run whole."""
 
     def __init__(
         self,

@@ -50,6 +50,8 @@ class Job:
         """Set by the queue that the job joins."""
         self._longest = max(map(len, sequences), default=0)
         self._alone = {place for place, sequence in enumerate(sequences) if alone or sequence.alone}
+        self._whole = set(self._alone)
+        """The sequences that are never cut. A cut could change the last bits of those that come in alone."""
         self._split: Split | None = None  # of the first waiting sequence
         self._outputs: dict[int, HeadOutput | ModelFault] = {}
         self._computed_tokens = 0
@@ -59,6 +61,14 @@ class Job:
     def runs_alone(self, place: int) -> bool:
         return place in self._alone
 
+    def reach(self, place: int, rest: EngineInput) -> int:
+        """Returns where a batch of its own would cut what is left of a sequence, or else its length."""
+        return self.splitter.reach(rest) if self.splitter and place not in self._whole else len(rest)
+
+    def stop_cutting(self) -> None:
+        self._whole = set(range(len(self.sequences)))
+        self.release()
+
     def take(self, budget: BatchBudget, leads: bool) -> Batch:
         """Removes what fits in the budget from `waiting`. Only the job that leads a batch may cut a piece."""
         taken: Batch = []
@@ -67,7 +77,7 @@ class Job:
             if place in self._alone and not first:
                 break
             rest = self._rest()
-            if first and self.splitter and (end := self.splitter.reach(rest)) < len(rest):
+            if first and (end := self.reach(place, rest)) < len(rest):
                 return self._cut(end, budget)
             if not budget.admit(rest):
                 break
@@ -137,7 +147,11 @@ class Job:
             following = self.sequences[self.waiting[0]]
             shared = common_tokens(sequence.key, following.key)
             sequence.reusable = max(sequence.reusable, shared)
-            if self.splitter and shared >= _LEAST_HELD_SHARE * len(following):
+            if (
+                self.splitter
+                and self.waiting[0] not in self._whole
+                and shared >= _LEAST_HELD_SHARE * len(following)
+            ):
                 self.needs_hold = bool(self.hold) or (self.splitter.would_lose(shared) and self._reserve())
         if self.needs_hold and not isinstance(sequence, Piece):
             sequence = Piece(Split(sequence, private=False), len(sequence))
@@ -241,7 +255,12 @@ class JobQueue:
         ]:
             job.release()
             del self._holders[job]
-        if self._splitter and not self and not self._holders:
+        if not self:
+            self.give_back_room()
+
+    def give_back_room(self) -> None:
+        """Frees the memory that holds took, unless one is still open."""
+        if self._splitter and not any(job.hold for job in self._holders):
             self._splitter.rest()
 
     def _catch_up(self) -> None:

@@ -165,8 +165,7 @@ class Scheduler:
         """Runs a failed batch again by halves, until only the sequences that fail alone are left."""
         self._runner.recover()
         if len(batch) == 1 and not retry:
-            batch[0].job.fail(batch[0], fault)
-            self._jobs.update(batch[0].job)
+            self._fail(batch[0], fault)
             return
         middle = len(batch) // 2
         for half in (batch[:middle], batch[middle:]):
@@ -175,10 +174,20 @@ class Scheduler:
                 if (again := self._refill(waiting)) and (running := self._launch(again)):
                     self._collect(running)
 
+    def _fail(self, part: Part, fault: ModelFault) -> None:
+        if fault.code == "out_of_memory" and part.job.hold:
+            # A hold keeps every layer's keys and values, so a whole sequence may need less than its pieces.
+            part.job.stop_cutting()
+            self._put_back(part, alone=False)
+            self._jobs.give_back_room()
+        else:
+            part.job.fail(part, fault)
+            self._jobs.update(part.job)
+
     def _refill(self, waiting: deque[Part]) -> Batch:
         """Takes what fits in a batch now that the cache is empty. What has to be cut goes back to wait."""
         first = waiting[0]
-        if self._splitter and self._splitter.reach(first.sequence) < len(first.sequence):
+        if first.job.reach(first.place, first.sequence) < len(first.sequence):
             self._put_back(waiting.popleft(), alone=False)
             return []
         budget, batch = self._runner.new_budget(), []

@@ -75,9 +75,8 @@ class PrefixCache:
     def allocate(self, count: int) -> Ints:
         """Returns up to `count` pinned slots, evicting old prefixes to free them."""
         count = min(count, self.capacity)
-        if (
-            count > self.size - self._pins - self._reserved_tokens()
-        ):  # Counting exactly goes through every slot.
+        surely_available = self.size - self._pins - self._reserved_tokens()
+        if count > surely_available:  # Counting exactly goes through every slot.
             count = min(count, self.size - int(np.count_nonzero(self._is_pinned | self._is_held)))
         while len(self._free) < count:
             self._evict_oldest()
@@ -158,10 +157,8 @@ class PrefixCache:
     def _grow(self, slots: int) -> None:
         self._free[:0] = range(self.size + slots - 1, self.size - 1, -1)
         self._references = np.pad(self._references, (0, slots))
-        self._is_pinned, self._is_held = (
-            np.pad(self._is_pinned, (0, slots)),
-            np.pad(self._is_held, (0, slots)),
-        )
+        self._is_pinned = np.pad(self._is_pinned, (0, slots))
+        self._is_held = np.pad(self._is_held, (0, slots))
         self.size += slots
 
     def _take_free(self, count: int) -> Ints:

@@ -208,7 +208,7 @@ def _keep_prefixes(branches: Sequence[_Branch], rows: int, cache: PrefixCache) -
     slot_of_row = np.full(rows, -1, np.int32)
     for branch in branches:
         if isinstance(branch.sequence, Piece) and branch.sequence.hold:
-            _hold_prefix(branch.sequence.hold, branch, slot_of_row, cache)
+            _hold_prefix(branch.sequence, branch.sequence.hold, branch, slot_of_row, cache)
     for branch in branches:
         reusable_rows = branch.mapping[branch.cached : branch.sequence.reusable]
         new_rows = reusable_rows[slot_of_row[reusable_rows] < 0]
@@ -222,12 +222,14 @@ def _keep_prefixes(branches: Sequence[_Branch], rows: int, cache: PrefixCache) -
     return slot_of_row
 
 
-def _hold_prefix(hold: Hold, branch: _Branch, slot_of_row: Ints, cache: PrefixCache) -> None:
+def _hold_prefix(piece: Piece, hold: Hold, branch: _Branch, slot_of_row: Ints, cache: PrefixCache) -> None:
     if hold not in cache.holds:  # It was released when an earlier run of this piece failed.
         return
-    kept = branch.mapping[: branch.sequence.reusable]
+    if not piece.is_last and common_tokens(cache.holds[hold].key, piece.split.key) >= len(piece):
+        return  # It runs again only to be read, and the next piece can skip to the end of what is held.
+    kept = branch.mapping[: piece.reusable]
     rows = kept[branch.cached :]
     new_rows = rows[slot_of_row[rows] < 0]
     slot_of_row[new_rows] = cache.allocate_all(len(new_rows))
     slots = np.concatenate([kept[: branch.cached], slot_of_row[rows]])
-    cache.hold(hold, branch.sequence.key[: len(slots) * BYTES_PER_TOKEN], slots)
+    cache.hold(hold, piece.key[: len(slots) * BYTES_PER_TOKEN], slots)

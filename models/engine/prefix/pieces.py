@@ -55,7 +55,7 @@ class Split:
 class Piece(EngineInput):
     """The first `end` tokens of a sequence, of which earlier pieces have covered some.
 
-    If it has a `hold`, that holds its first `reusable` tokens once it has run, and nothing else.
+    If it has a `hold`, that holds its first `reusable` tokens once it has run, or keeps a longer prefix.
     """
 
     def __init__(self, split: Split, end: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 
@@ -20,9 +21,13 @@ class KeyValuePool:
 
     def resize(self, slots: int) -> None:
         """Keeps what the remaining slots hold. If memory runs out halfway, a later call sets it right."""
-        if slots == self._slots:
-            return
-        self._slots = None
+        if slots != self._slots:
+            self._slots = None
+            self._move_to(slots)
+            self._slots = slots
+
+    @torch.inference_mode()
+    def _move_to(self, slots: int) -> None:
         for index, usual in enumerate(self._usual):
             old = self.layers[index]
             new = usual if slots == self._usual_slots else usual.new_empty(slots, *usual.shape[1:])
@@ -30,4 +35,3 @@ class KeyValuePool:
                 kept = min(len(old), slots)
                 new[:kept] = old[:kept]
             self.layers[index] = new
-        self._slots = slots

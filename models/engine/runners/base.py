@@ -61,7 +61,7 @@ class Splitter(Protocol):
         """Tells whether a prefix of this length is costly to compute, and is kept only by a hold."""
 
     def rest(self) -> None:
-        """Gives back the memory that holds took. It is called when none is open and no work waits."""
+        """Gives back the memory that holds took. It is called only when none is open."""
 
 
 def splitter_of(runner: Runner) -> Splitter | None:

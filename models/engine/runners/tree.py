@@ -55,7 +55,6 @@ class TreeSplitter:
             self._cache.shrink()
         self.fit_pools()
 
-    @torch.inference_mode()
     def fit_pools(self) -> None:
         for pool in self._pools:
             pool.resize(self._cache.size)

@@ -1,5 +1,8 @@
 """Long sequences, run in pieces. Batches are counted, and calls arrive between them, so nothing is timed."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -44,7 +47,17 @@ class Engine:
         self.rows, self.sizes, self.during = [], [], {}
         self.finished_after = {}
         splitter = TreeSplitter(self.cache, BUDGET, [self.pool])
-        self.scheduler = Scheduler(TreeRunner(self.decode, self.cache, BUDGET, splitter=splitter), **options)
+        self.overlaps = False  # as on a GPU, where a batch is launched before the last one is collected
+        runner = TreeRunner(self.decode, self.cache, BUDGET, splitter=splitter)
+        self.scheduler = Scheduler(
+            SimpleNamespace(
+                start=lambda batch: replace(runner.start(batch), still_running=self.overlaps),
+                new_budget=runner.new_budget,
+                recover=runner.recover,
+                splitter=splitter,
+            ),
+            **options,
+        )
 
     def decode(self, pack):
         self.rows.append(len(pack.token_ids))
@@ -53,7 +66,7 @@ class Engine:
         stored, states = self.pool.layers[0].numpy()[:, 0], np.empty(len(pack.token_ids))
         if CRASHES in pack.token_ids:
             stored[pack.keep_slots] = -1
-            raise MemoryError
+            raise RuntimeError
         for span in map(QuerySpan._make, pack.spans.tolist()):
             mapping = pack.slot_mappings[span.mapping : span.mapping + span.position]
             seen = np.concatenate([[0], stored[mapping[: span.cached]], states[mapping[span.cached :]]])
@@ -192,10 +205,46 @@ def test_a_sequence_whose_keys_would_not_fit_in_memory_runs_whole():
     assert engine.rows == [200 + 5 * 10]
 
 
-def test_with_one_input_a_batch_the_cuts_depend_on_the_input_alone():
+@pytest.mark.parametrize("most_slots", [0, 250])
+def test_a_sequence_runs_whole_once_its_keys_turn_out_not_to_fit(monkeypatch, most_slots):
+    def resize(pool, slots, resize=KeyValuePool.resize):
+        if slots > most_slots:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        resize(pool, slots)
+
+    monkeypatch.setattr(KeyValuePool, "resize", resize)
+    engine, first, second = Engine(), group(290, 3), tokens(200, 1)
+    later = engine.submit_during(1, second)
+    assert_right(engine.submit(first), first)
+    assert_right(later[0], second)
+    engine.assert_at_rest()
+    assert engine.rows == [290 + 3 * 10, *([BUDGET] * 5 if most_slots else [200])]
+
+
+def test_a_sequence_that_fits_neither_in_pieces_nor_whole_fails():
+    def too_large(*_):
+        raise MemoryError
+
+    engine = Engine()
+    future = engine.submit([EngineInput(range(100), [0, 99], too_large)])
+    assert future.result(20).outputs[0].code == "out_of_memory"
+    engine.assert_at_rest()
+    assert engine.rows == [BUDGET, 100]
+
+
+@CAPACITIES
+def test_reading_early_in_a_shared_prompt_does_not_compute_all_of_it_again(capacity):
+    engine = Engine(capacity)
+    sequences = [EngineInput(each.token_ids, [5, 409], reusable=400) for each in group(400, 6)]
+    assert_right(engine.submit(sequences), sequences)
+    engine.assert_at_rest()
+    assert sum(engine.rows) == 410 + 5 * (BUDGET + 10)
+
+
+def test_with_one_input_a_batch_nothing_is_cut():
     engine, sequences = Engine(10_000, one_per_batch=True), group(90, 2)
     assert_right(engine.submit(sequences), sequences)
-    assert engine.rows == [40, 40, 20] * 2
+    assert engine.rows == [100, 100]
 
 
 def test_memory_is_given_back_although_short_calls_never_stop():
@@ -212,7 +261,9 @@ def test_memory_is_given_back_although_short_calls_never_stop():
 @pytest.mark.parametrize("seed", range(30))
 def test_any_mix_of_sharing_reads_failures_and_cancellations_gets_the_right_outputs(seed):
     chance = np.random.default_rng(seed)
-    engine = Engine(int(chance.choice([0, 30, 150, 5000])), one_per_batch=seed % 10 == 0)
+    one_per_batch = seed % 10 == 0
+    engine = Engine(int(chance.choice([0, 30, 150, 5000])), one_per_batch=one_per_batch)
+    engine.overlaps = seed % 2 == 1
     earlier, calls = [], []
     for turn in range(10):
         sequences = random_tree(
@@ -241,13 +292,11 @@ def test_any_mix_of_sharing_reads_failures_and_cancellations_gets_the_right_outp
     for future, call in zip(futures, calls, strict=True):
         if not future.cancelled():
             assert_right(future, call)
-    assert max(engine.rows) <= BUDGET
+    assert max(engine.rows) <= BUDGET or one_per_batch
 
 
 @pytest.mark.parametrize("name", ["qwen3", "gemma3"])
-@pytest.mark.parametrize(
-    "settings", [{"prefix_cache_mb": 0}, {"prefix_cache_mb": 4}, {"deterministic": True}], ids=str
-)
+@pytest.mark.parametrize("settings", [{"prefix_cache_mb": 0}, {"prefix_cache_mb": 4}], ids=str)
 def test_pieces_give_the_states_of_plain_transformers_under_windows_and_adapters(name, settings):
     model = variant(name)
     backbone, reports = backbone_of(model, max_batch_tokens=50, **settings), []

@@ -58,6 +58,22 @@ def test_batching_sharing_the_cache_and_cuts_change_no_bit(name):
         assert reports[-1].cached_tokens or reports[-2].cached_tokens
 
 
+def test_the_number_of_threads_changes_no_bit():
+    backbone, usual = backbone_of(variant("qwen3"), deterministic=True), torch.get_num_threads()
+    seen = []
+    try:
+        for threads in (1, 2):
+            backbone.sleep()  # A thread keeps the number that it began with, and waking starts another.
+            torch.set_num_threads(threads)
+            backbone.wake()
+            probe = EngineInput([1], [0], lambda states, _: 0 * states + torch.get_num_threads())
+            assert run_on(backbone, [probe]).outputs[0][0, 0] == threads
+            seen.append(bits(backbone, random_tree(1)))
+    finally:
+        torch.set_num_threads(usual)
+    assert seen[0] == seen[1]
+
+
 def test_a_prompt_is_computed_once():
     assert run_on(watched(variant("llama"))[0], group(100, 8)).computed_tokens == 100 + 8 * 10
 
@@ -72,9 +88,9 @@ def test_a_head_gives_the_same_values_as_without_the_setting():
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-def test_inputs_under_an_adapter_run_alone():
+def test_inputs_under_an_adapter_run_alone_and_whole():
     model, sequences = variant("llama"), group(70, 3)
-    backbone, reports = watched(model)
+    backbone, reports = watched(model, max_batch_tokens=50)
     adapted = backbone.under(with_random_adapter(model, 1)[0])
     assert "under an adapter" in adapted.info.notes[0]
     assert bits(adapted, sequences)[1:2] == bits(adapted, sequences[1:2])
@@ -91,7 +107,7 @@ def test_inputs_under_an_adapter_run_alone():
     ],
 )
 def test_kernels_that_cannot_promise_it_take_one_input_a_batch_and_say_so(model_type, config, settings):
-    backbone, reports = watched(tiny_decoder(model_type, **config), **settings)
+    backbone, reports = watched(tiny_decoder(model_type, **config), max_batch_tokens=25, **settings)
     assert any("do not sum in a fixed order" in note for note in backbone.info.notes)
     run_on(backbone, group(30, 2))
     assert [(report.items, report.computed_tokens) for report in reports] == [(1, 40)] * 2
