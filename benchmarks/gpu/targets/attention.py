@@ -12,9 +12,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from benchmarks.gpu.targets.setting import Setting
 from benchmarks.tables import Row, table
 from rewardserve.models.engine.kernels import choose_kernels
+from rewardserve.models.engine.kernels.agreement import agrees
 from rewardserve.models.engine.kernels.portable import AttentionSpec
 from rewardserve.models.engine.kernels.tiles import TiledKernels
-from rewardserve.models.engine.kernels.trials import agrees, choose_long_runs, long_run_candidates, seconds_of
+from rewardserve.models.engine.kernels.trials import choose_long_runs, long_run_candidates, seconds_of
 from rewardserve.models.engine.prefix.cache import PrefixCache
 from rewardserve.models.engine.prefix.packing import build_pack
 from rewardserve.models.engine.runners.attention import HeadShape, TreeAttention

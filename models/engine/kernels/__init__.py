@@ -45,4 +45,8 @@ def _triton_kernels(
 ) -> Kernels:
     from rewardserve.models.engine.kernels.triton_launch import FixedOrderTritonKernels, TritonKernels
 
-    return (FixedOrderTritonKernels if fixed_order else TritonKernels)(device, dtype, *head_widths)
+    if not fixed_order:
+        return TritonKernels(device, dtype, *head_widths)
+    kernels = FixedOrderTritonKernels(device, dtype, *head_widths)
+    kernels.confirm(device, dtype, max(head_widths))
+    return kernels

@@ -1,6 +1,7 @@
 """Cuts spans into equal tiles of work, for the attention kernels that take those."""
 
 import logging
+from contextlib import suppress
 from typing import Protocol
 
 import numpy as np
@@ -8,11 +9,15 @@ import torch
 from torch import Tensor
 
 from rewardserve.models.engine.inputs import Ints
+from rewardserve.models.engine.kernels.agreement import agrees
 from rewardserve.models.engine.kernels.portable import AttentionSpec, Kernels, KeyTables
 
 logger = logging.getLogger(__name__)
 
 LONG_RUN_PAIRS = 2048 * 2048
+_TOLERANCE_ON_REAL_INPUTS = 0.05  # Their logits can be huge, which magnifies rounding.
+Problem = tuple[Tensor, Tensor, Tensor, KeyTables, AttentionSpec]
+"""The arguments of `Kernels.attend`."""
 
 
 def cut_tiles(spans: Ints, group: int, columns: int) -> Ints:
@@ -47,6 +52,7 @@ class TiledKernels(Kernels):
     """Kernels whose attention goes tile by tile, unless a trial has found a faster way for long runs."""
 
     long_runs: LongRunAttention | None = None
+    _confirmed: frozenset[tuple[int, ...]] = frozenset()
 
     def replays(self, spans: Ints) -> bool:
         return self.recordable and not (self.long_runs and self.long_runs.takes(spans))
@@ -54,18 +60,38 @@ class TiledKernels(Kernels):
     def attend(
         self, queries: Tensor, keys_values: Tensor, cache: Tensor, tables: KeyTables, spec: AttentionSpec
     ) -> Tensor:
-        if self.long_runs:
-            try:
-                if (attended := self.long_runs.attend(queries, keys_values, cache, tables, spec)) is not None:
-                    return attended
-            except torch.OutOfMemoryError:  # The tiles need no copy of the keys.
-                logger.debug("%s ran out of memory", self.long_runs.name)
-            except RuntimeError:  # A library may refuse a shape that its trial did not have.
-                logger.warning("%s failed, and is no longer used", self.long_runs.name, exc_info=True)
-                self.long_runs = None
+        problem = (queries, keys_values, cache, tables, spec)
+        faster = self._attend_to_long_runs(problem)
+        if faster is not None and _size_class(tables.spans) in self._confirmed:
+            return faster
         attended = queries.new_empty(queries.shape)
-        self.attend_tiles(queries, keys_values, cache, tables, spec, attended)
+        self.attend_tiles(*problem, attended)
+        if faster is not None and self._confirm(faster, attended, tables.spans):
+            return faster
         return attended
+
+    def _attend_to_long_runs(self, problem: Problem) -> Tensor | None:
+        if not self.long_runs:
+            return None
+        try:
+            return self.long_runs.attend(*problem)
+        except torch.OutOfMemoryError:  # The tiles need no copy of the keys.
+            logger.debug("%s ran out of memory", self.long_runs.name)
+        except Exception:  # A library or a compiler may refuse a shape that the trial did not have.
+            logger.warning("%s failed, and is no longer used", self.long_runs.name, exc_info=True)
+            self.long_runs = None
+        return None
+
+    def _confirm(self, found: Tensor, expected: Tensor, spans: Ints) -> bool:
+        """Compares the first result of each size with the tiles', as a library picks its kernel by size."""
+        with suppress(torch.OutOfMemoryError):
+            if agrees(found, expected, _TOLERANCE_ON_REAL_INPUTS):
+                self._confirmed |= {_size_class(spans)}
+                return True
+            if self.long_runs and expected.isfinite().all():
+                logger.warning("%s gave other results, and is no longer used", self.long_runs.name)
+                self.long_runs = None
+        return False
 
     def attend_tiles(
         self,
@@ -83,3 +109,8 @@ class TiledKernels(Kernels):
     def own_long_runs(self) -> list[LongRunAttention]:
         """Returns these kernels' own candidates for `long_runs`."""
         return []
+
+
+def _size_class(spans: Ints) -> tuple[int, ...]:
+    _, queries, position, *_ = spans.max(0).tolist()
+    return queries.bit_length(), position.bit_length(), len(spans) > 1

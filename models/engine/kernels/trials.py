@@ -3,7 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -11,25 +12,39 @@ import torch
 from torch import Tensor
 
 from rewardserve.models.engine.hardware import upload
+from rewardserve.models.engine.kernels.agreement import agrees
 from rewardserve.models.engine.kernels.library_attention import LibraryAttention, libraries_on
 from rewardserve.models.engine.kernels.portable import AttentionSpec, Kernels, KeyTables
-from rewardserve.models.engine.kernels.tiles import LONG_RUN_PAIRS, LongRunAttention, TiledKernels
+from rewardserve.models.engine.kernels.tiles import LONG_RUN_PAIRS, LongRunAttention, Problem, TiledKernels
 from rewardserve.models.engine.prefix.packing import QuerySpan
 
 logger = logging.getLogger(__name__)
 
 Trial = Callable[[], Tensor]
 _ROUNDS = 3
+_SECONDS_TO_ENTER = 10.0  # A rival may take several to compile, and those that come later are left out.
 _CALLS = {"cpu": 1, "cuda": 4}
 _CLEARLY_FASTER = {"cpu": 0.85, "cuda": 0.97}  # A processor's speed wanders more.
 _TREES = {"cpu": (1100, 512, 8), "cuda": (4196, 4000, 24)}  # cached tokens, a long run, and short branches
 
 
+@contextmanager
+def dispensable(subject: str) -> Iterator[None]:
+    """Logs a failure, such as running out of memory, in something that only adds speed."""
+    try:
+        yield
+    except Exception:  # a compiler or a library can fail in any way
+        logger.info("%s is not used, as it failed", subject, exc_info=True)
+
+
 def winner(usual: Trial, rivals: Mapping[str, Trial]) -> str | None:
     """Names the fastest rival that gives the usual result in clearly less time, if there is one."""
     expected = usual()
+    closing = time.monotonic() + _SECONDS_TO_ENTER
     entrants = {None: usual} | {
-        name: each for name, each in rivals.items() if _is_sound(name, each, expected)
+        name: each
+        for name, each in rivals.items()
+        if time.monotonic() < closing and _is_sound(name, each, expected)
     }
     if len(entrants) == 1:
         return None
@@ -40,12 +55,6 @@ def winner(usual: Trial, rivals: Mapping[str, Trial]) -> str | None:
     logger.info("seconds in a trial, where None is the usual kernel: %s", best)
     best[None] *= _CLEARLY_FASTER[expected.device.type]
     return min(best, key=best.__getitem__)
-
-
-def agrees(found: Tensor, expected: Tensor, tolerance: float) -> bool:
-    """Compares each row's distance with its length."""
-    found, expected = found.flatten(1).float(), expected.flatten(1).float()
-    return bool(((found - expected).norm(dim=1) <= tolerance * expected.norm(dim=1)).all())
 
 
 def seconds_of(trial: Callable[[], object], device: torch.device, calls: int) -> float:
@@ -59,17 +68,15 @@ def seconds_of(trial: Callable[[], object], device: torch.device, calls: int) ->
 
 
 def _is_sound(name: str, trial: Trial, expected: Tensor) -> bool:
-    try:
-        if agrees(trial(), expected, 1e-4 if expected.dtype == torch.float32 else 0.03):
+    with dispensable(name):
+        if agrees(trial(), expected):
             return True
         logger.warning("%s is not used, as its results differ from the usual kernel's", name)
-    except Exception:  # a compiler or a library can fail in any way
-        logger.info("%s is not used, as it failed", name, exc_info=True)
     return False
 
 
 def long_run_candidates(kernels: TiledKernels, device: torch.device) -> list[LongRunAttention]:
-    return [*kernels.own_long_runs(), *(LibraryAttention(each, kernels) for each in libraries_on(device))]
+    return [*(LibraryAttention(each, kernels) for each in libraries_on(device)), *kernels.own_long_runs()]
 
 
 def choose_long_runs(
@@ -81,7 +88,8 @@ def choose_long_runs(
     if device.type == "cpu":  # A smaller problem keeps the trial short.
         key_heads = min(key_heads, torch.get_num_threads())
     candidates = {each.name: each for each in long_run_candidates(kernels, device)}
-    with torch.cuda.device(device if device.type == "cuda" else -1):
+    name = None
+    with dispensable("attention for long runs"), torch.cuda.device(device if device.type == "cuda" else -1):
         problem = _long_tree(kernels, device, dtype, group, key_heads, width)
         rivals = {name: partial(_attend_with, each, problem) for name, each in candidates.items()}
         name = winner(partial(kernels.attend, *problem), rivals)
@@ -89,10 +97,7 @@ def choose_long_runs(
     return name
 
 
-_Problem = tuple[Tensor, Tensor, Tensor, KeyTables, AttentionSpec]
-
-
-def _attend_with(candidate: LongRunAttention, problem: _Problem) -> Tensor:
+def _attend_with(candidate: LongRunAttention, problem: Problem) -> Tensor:
     candidate.least_pairs = 0  # The trial's runs are as short as will do.
     try:
         attended = candidate.attend(*problem)
@@ -104,7 +109,7 @@ def _attend_with(candidate: LongRunAttention, problem: _Problem) -> Tensor:
 
 def _long_tree(
     kernels: Kernels, device: torch.device, dtype: torch.dtype, group: int, key_heads: int, width: int
-) -> _Problem:
+) -> Problem:
     """Returns the attention of a long run that follows a cached prefix, and of branches at its end."""
     (cached, run, branches), branch = _TREES[device.type], 70
     stem = np.concatenate([np.arange(cached)[::-1], np.arange(run)])

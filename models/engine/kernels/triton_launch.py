@@ -13,10 +13,12 @@ from torch import Tensor
 from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import Ints
 from rewardserve.models.engine.kernels import triton_source
+from rewardserve.models.engine.kernels.agreement import agrees
 from rewardserve.models.engine.kernels.int8.triton_launch import narrow_by_row
 from rewardserve.models.engine.kernels.portable import (
     FP8,
     AttentionSpec,
+    Kernels,
     KeyTables,
     Norm,
     Rotation,
@@ -49,6 +51,11 @@ def _tiling_for(dtype: torch.dtype, head_width: int) -> Tiling:
     return Tiling(32, 32, 4, 1) if dtype == torch.float32 or head_width > 128 else Tiling(64, 32, 4, 3)
 
 
+def _has_tensor_cores(device: torch.device) -> bool:
+    """Triton uses none before Ampere, and then takes half a minute or more to compile a large attention tile."""
+    return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
+
+
 class TritonKernels(TiledKernels):
     """The Triton kernels for GPUs. One is run at once, so that a failure to compile shows at start."""
 
@@ -58,7 +65,8 @@ class TritonKernels(TiledKernels):
 
     def __init__(self, device: torch.device, dtype: torch.dtype, *head_widths: int) -> None:
         self.tiling = _tiling_for(dtype, max(head_widths))
-        self.fused_matmuls = () if dtype == torch.float32 else matmuls.TILINGS_TO_TRY
+        self._takes_large_tiles = _has_tensor_cores(device) and dtype != torch.float32
+        self.fused_matmuls = matmuls.TILINGS_TO_TRY if self._takes_large_tiles else ()
         with torch.cuda.device(device if device.type == "cuda" else -1):
             self.gate(torch.zeros(1, 32, dtype=dtype, device=device), dtype)
 
@@ -96,7 +104,7 @@ class TritonKernels(TiledKernels):
         _attend(self.tiling, self.fixed_order, queries, keys_values, cache, tables, spec, attended, log_sums)
 
     def own_long_runs(self) -> list[LongRunAttention]:
-        has_room = self.tiling.stages > 1  # in shared memory
+        has_room = self._takes_large_tiles and self.tiling.stages > 1  # in shared memory
         return [WideTiles(self.tiling, wide) for wide in _WIDE_TILINGS if has_room]
 
 
@@ -107,14 +115,30 @@ class FixedOrderTritonKernels(TritonKernels):
     fixed_order = True
 
     def __init__(self, device: torch.device, dtype: torch.dtype, *head_widths: int) -> None:
+        if not _has_tensor_cores(device):
+            raise ValueError("they need compute capability 8.0")
         super().__init__(device, dtype, *head_widths)
-        zeros = partial(torch.zeros, dtype=dtype, device=device)
+
+    def confirm(self, device: torch.device, dtype: torch.dtype, head_width: int) -> None:
+        """Raises unless the matmul and the attention compile, and give torch's results."""
+        generator = torch.Generator(device).manual_seed(0)
+        random = partial(torch.randn, generator=generator, dtype=dtype, device=device)
+        rows, cached = 70, 45
+        inputs, weight = random(rows, 256), random(192, 256)
+        spans = np.array([QuerySpan(0, rows, cached, 0, cached)], np.int32)
+        mapping = np.concatenate([np.arange(cached), np.arange(rows)]).astype(np.int32)
+        tables = KeyTables(spans, upload(self.arrange(spans, 2), device), upload(mapping, device))
+        tensors = (
+            random(rows, 2, head_width),
+            random(rows, 2, 1, head_width),
+            random(cached, 2, 1, head_width),
+        )
+        problem = (*tensors, tables, AttentionSpec(head_width**-0.5))
         with torch.cuda.device(device if device.type == "cuda" else -1):
-            self.linear(zeros(128, 256), None)(zeros(1, 256))
-            spans = np.array([QuerySpan(0, 1, 0, 0, 0)], np.int32)
-            tables = KeyTables(spans, upload(self.arrange(spans, 1), device), zeros(1, dtype=torch.int32))
-            keys_values = zeros(1, 2, 1, max(head_widths))
-            self.attend(keys_values[:, 0], keys_values, keys_values, tables, AttentionSpec(1.0))
+            found = self.linear(weight, None)(inputs), self.attend(*problem)
+        expected = inputs @ weight.T, Kernels().attend(*problem)
+        if not all(map(partial(agrees, tolerance=0.03), found, expected)):
+            raise ValueError("their results differ from torch's")
 
     def final_norm(self, states: Tensor, norm: Norm) -> Tensor:
         with torch.cuda.device(states.device if states.is_cuda else -1):

@@ -1,15 +1,20 @@
 """Runs the Llama layer, which Mistral, Qwen2 and Qwen3 share, in four matmuls and five kernels."""
 
-from collections.abc import Callable
+import copy
+import logging
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rewardserve.models.core.watchdog import progressed
+from rewardserve.models.engine.inputs import EngineInput
+from rewardserve.models.engine.kernels.agreement import agrees
 from rewardserve.models.engine.kernels.portable import (
     AttentionSpec,
     FusedMatmuls,
@@ -18,13 +23,19 @@ from rewardserve.models.engine.kernels.portable import (
     Rotation,
     Rows,
 )
-from rewardserve.models.engine.kernels.trials import winner
-from rewardserve.models.engine.prefix.packing import Pack
+from rewardserve.models.engine.kernels.trials import dispensable, winner
+from rewardserve.models.engine.prefix.cache import PrefixCache
+from rewardserve.models.engine.prefix.packing import Pack, build_pack
 from rewardserve.models.engine.runners.attention import PlacedPack, TreeAttention
 from rewardserve.models.engine.weights.projections import Joined, Projector
 
+logger = logging.getLogger(__name__)
+
 _FEWEST_ROWS_TO_FUSE = 2049
 _MOST_TRIAL_ROWS = 8192
+_SAMPLE_LENGTH = 128
+STATE_TOLERANCE = 0.1
+"""How far two ways to run the whole model may be apart in 16 bits."""
 
 
 @dataclass(frozen=True)
@@ -88,12 +99,38 @@ class FusedDecoder:
         states = _summed(residual, update).to(norm.weight.device)
         return self.attention.kernels[states.device.type].final_norm(states, norm)
 
+    def sample_pack(self, rows: int) -> Pack:
+        """Returns a batch of short random sequences, for a trial."""
+        ids = np.random.default_rng(0).integers(len(self._embed.weight), size=rows)
+        sequences = np.split(ids, range(_SAMPLE_LENGTH, rows, _SAMPLE_LENGTH))
+        inputs = [EngineInput(each, [len(each) - 1]) for each in sequences]
+        return build_pack(inputs, PrefixCache(0)).padded(rows)
+
     def try_fused_matmuls(self, budget: int) -> list[str]:
         """Has large batches run each step inside its matmul, if a trial finds that faster. Names those."""
-        layer, device, rows = self._layers[0], self._embed.weight.device, min(budget, _MOST_TRIAL_ROWS)
-        choices = {str(each): each for each in self.attention.kernels[device.type].fused_matmuls}
-        if not choices or rows < _FEWEST_ROWS_TO_FUSE:
-            return []
+        offered = self.attention.kernels[self._embed.weight.device.type].fused_matmuls
+        if offered and budget >= _FEWEST_ROWS_TO_FUSE:
+            with dispensable("a matmul that also does the next step"):
+                fusions = self._fastest_fusions(offered, min(budget, _MOST_TRIAL_ROWS))
+                if any(fusions) and self._gives_usual_states(fusions):
+                    self._fusions = fusions
+        return [name for name, fused in self._fusions._asdict().items() if fused]
+
+    def _gives_usual_states(self, fusions: _Fusions) -> bool:
+        """Runs every layer on its own device, with a number of rows that leaves a tile unfilled."""
+        pack, fusing = self.sample_pack(_FEWEST_ROWS_TO_FUSE), copy.copy(self)
+        fusing._fusions = fusions
+        if agrees(fusing(pack)[None], self(pack)[None], STATE_TOLERANCE):
+            return True
+        logger.warning("no step runs inside its matmul, as the model's results then differ")
+        return False
+
+    def _fastest_fusions(self, offered: Sequence[FusedMatmuls], rows: int) -> _Fusions:
+        layer, device, choices = (
+            self._layers[0],
+            self._embed.weight.device,
+            {str(each): each for each in offered},
+        )
         shape, dtype = self.attention.shape, self.attention.dtype
         random = partial(torch.randn, rows, generator=torch.Generator(device).manual_seed(0), device=device)
         stream, attended = (
@@ -120,8 +157,7 @@ class FusedDecoder:
             # The other two finish the norm. Until then the rows are unscaled, and could overflow float16.
             may_fuse_norm = rotation and gate and dtype != torch.float16
             norm = best(between_attentions, "attention_out", "down") if may_fuse_norm else None
-        self._fusions = _Fusions(rotation, gate, norm)
-        return [name for name, fused in self._fusions._asdict().items() if fused]
+        return _Fusions(rotation, gate, norm)
 
     def _run_layer(
         self, index: int, residual: Tensor, update: _Update | None, rotation: Rotation, placed: PlacedPack

@@ -1,6 +1,7 @@
 """Replays batches as CUDA graphs, where launching kernels one by one takes longer than they run."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,12 +15,13 @@ from torch import Tensor
 from rewardserve.models.config.engine import EngineSettings
 from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import EngineInput, Ints
-from rewardserve.models.engine.kernels.trials import agrees, seconds_of
+from rewardserve.models.engine.kernels.agreement import agrees
+from rewardserve.models.engine.kernels.trials import dispensable, seconds_of
 from rewardserve.models.engine.offload import Recording
 from rewardserve.models.engine.prefix.cache import PrefixCache
 from rewardserve.models.engine.prefix.packing import Pack, build_pack
 from rewardserve.models.engine.runners.attention import PlacedPack, host_tables, join_tables, split_tables
-from rewardserve.models.engine.runners.fused import FusedDecoder
+from rewardserve.models.engine.runners.fused import STATE_TOLERANCE, FusedDecoder
 from rewardserve.models.engine.weights.adapters import Adapters
 
 logger = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ _SMALL_ROWS = (32, 64, 128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536, 2048
 _LARGE_ROWS = (2560, 3072, 4096, 6144, 8192)  # and the budget itself
 _MOST_SEQUENCES = 32
 _MOST_MAPPING_ENTRIES = 32768
-_SAMPLE_LENGTH = 128
+_CLEARLY_FASTER = 0.9  # A graph keeps its batch's memory for good.
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,8 @@ class GraphedDecoder(Recording):
         self._device = device
         self._fewest_rows = dict.fromkeys(_SMALL_ROWS, 0)
         """For each recorded size, the smallest batch that gains by being padded to it."""
-        try:
+        with dispensable("a larger graph"):
             self._try_large_graphs(budget)
-        except Exception:  # for want of memory, most likely
-            logger.info("large batches get no more graphs", exc_info=True)
         self.record()
 
     @property
@@ -75,6 +75,14 @@ class GraphedDecoder(Recording):
         self._recordings: dict[int, _Recording] = {}
 
     def record(self) -> None:
+        if self.most_rows > _SMALL_ROWS[-1]:
+            with dispensable("the largest graph"):  # On waking, there may be less memory than at the start.
+                self._record_all()
+                return
+            self._fewest_rows = dict.fromkeys(_SMALL_ROWS, 0)
+        self._record_all()
+
+    def _record_all(self) -> None:
         recorder = _Recorder(self._device)
         # Largest first, so that the others fit in the memory that it took.
         self._recordings = {rows: self._record(rows, recorder) for rows in reversed(self._fewest_rows)}
@@ -102,23 +110,21 @@ class GraphedDecoder(Recording):
 
     def _try_large_graphs(self, budget: int) -> None:
         """Goes up in size until launching from Python keeps up with the device."""
-        for rows in [each for each in (*_LARGE_ROWS, budget) if _SMALL_ROWS[-1] < each <= budget]:
-            starts = range(0, rows, _SAMPLE_LENGTH)
-            lengths = [min(_SAMPLE_LENGTH, rows - start) for start in starts]
-            pack = build_pack(
-                [EngineInput([n] * size, [size - 1]) for n, size in enumerate(lengths)], PrefixCache(0)
-            )
-            replay = partial(self._replay, self._record(rows, _Recorder(self._device)), pack)
-            expected, found = self._decoder(pack), replay()
-            if found is None or not agrees(found[: len(expected)], expected, tolerance=0.1):
-                logger.warning("a graph of %d rows is not used, as its results differ", rows)
+        for rows in sorted(each for each in {*_LARGE_ROWS, budget} if _SMALL_ROWS[-1] < each <= budget):
+            if (share := self._share_of_time(rows)) > _CLEARLY_FASTER:
                 return
-            ratio = seconds_of(replay, self._device, 1) / seconds_of(
-                partial(self._decoder, pack), self._device, 1
-            )
-            if ratio >= 1:
-                return
-            self._fewest_rows[rows] = int(rows * ratio)  # Half the rows take at least half the time.
+            self._fewest_rows[rows] = int(rows * share)  # Half the rows take at least half the time.
+
+    def _share_of_time(self, rows: int) -> float:
+        """Returns a replay's time over that of launching from Python, or infinity if the replay is wrong."""
+        pack = self._decoder.sample_pack(rows)
+        launch = partial(self._decoder, pack)
+        replay = partial(self._replay, self._record(rows, _Recorder(self._device)), pack)
+        expected, found = launch(), replay()
+        if found is None or not agrees(found[: len(expected)], expected, STATE_TOLERANCE):
+            logger.warning("a graph of %d rows is not used, as its results differ", rows)
+            return math.inf
+        return seconds_of(replay, self._device, 1) / seconds_of(launch, self._device, 1)
 
     def _record(self, rows: int, recorder: "_Recorder") -> _Recording:
         pack = build_pack([EngineInput([0] * rows, [rows - 1])], PrefixCache(0))

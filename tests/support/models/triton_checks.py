@@ -43,6 +43,7 @@ def _dot_term_by_term(_builder, a, b, sums, *_):
 def interpreted():
     interpreter.InterpreterBuilder.create_dot = _dot_term_by_term
     usual, fixed = TritonKernels(CPU, FLOAT, 24), FixedOrderTritonKernels(CPU, FLOAT, 16)
+    fixed.confirm(CPU, FLOAT, 16)
     checks.check_row_steps(usual, CPU, FLOAT)
     for rule in ("causal", "capped", "sinks"):
         checks.check_attention(usual, CPU, FLOAT, checks.RULES[rule], HeadShape(2, 1, 24), longest_branch=90)
@@ -109,6 +110,7 @@ def compiled(capability="90"):
     heads = torch.zeros(2110, 2, 16, 128, dtype=dtype)
     problem = (heads[:, 0], heads[:, 1].unflatten(1, (2, 8)), heads, tables, AttentionSpec(0.1))
     fixed.attend(*problem)
+    fixed.linear(weight, None)(rows)
     usual.own_long_runs()[0].attend(*problem)
     usual.attend_tiles(*problem[:4], AttentionSpec(0.1, sinks=torch.zeros(16)), heads, torch.zeros(2110, 16))
     assert {"linear", "added", "gated", "rotated", "attend"} <= {kernel.name for kernel in built}

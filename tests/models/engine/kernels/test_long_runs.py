@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -69,9 +70,10 @@ def test_any_tree_is_divided_rightly(seed):
     assert not all(causal for _, _, causal in calls)
 
 
-def test_a_library_that_fails_later_is_dropped_and_costs_no_result():
+@pytest.mark.parametrize("error", [RuntimeError, Exception])  # Triton's errors are of the second kind.
+def test_a_library_that_fails_later_is_dropped_and_costs_no_result(error):
     def refuse(*_, **__):
-        raise RuntimeError("no plan for this shape")
+        raise error("no plan for this shape")
 
     kernels = NativeKernels(torch.float32, 32)
     kernels.long_runs = LibraryAttention(FLASH._replace(call=refuse), kernels)
@@ -103,3 +105,38 @@ def test_the_trial_keeps_a_library_only_if_it_is_right_and_clearly_faster(monkey
     )
     assert trials.choose_long_runs(kernels, CPU, torch.float32, 2, 1, 16) == (FLASH.name if kept else None)
     assert bool(kernels.long_runs) == kept
+
+
+def test_a_library_that_is_wrong_only_at_a_later_size_is_dropped_and_costs_no_result():
+    def wrong_when_long(queries, *tensors, **options):
+        attended, log_sums = FLASH.call(queries, *tensors, **options)
+        return attended * (1 if queries.shape[2] < 512 else 1.2), log_sums
+
+    kernels = NativeKernels(torch.float32, 32)
+    kernels.long_runs = LibraryAttention(FLASH._replace(call=wrong_when_long), kernels)
+    kernels.long_runs.least_pairs = kernels.long_runs.fewest_queries = 0
+    for stem, is_kept in ((100, True), (520, False)):
+        check_attention(kernels, "cpu", torch.float32, RULES["causal"], SHAPE, batches=long_trees(stem))
+        assert bool(kernels.long_runs) == is_kept
+
+
+def test_a_trial_that_runs_out_of_memory_keeps_the_usual_kernel(monkeypatch):
+    def out_of_memory(*_):
+        raise torch.OutOfMemoryError
+
+    kernels = NativeKernels(torch.float32, 16)
+    monkeypatch.setattr(trials, "seconds_of", out_of_memory)
+    assert trials.choose_long_runs(kernels, CPU, torch.float32, 2, 1, 16) is None
+    assert kernels.long_runs is None
+
+
+def test_rivals_that_are_slow_to_compile_leave_later_ones_out(monkeypatch):
+    compiled = []
+
+    def rival(name):
+        return lambda: compiled.append(name) or torch.ones(1, 1)
+
+    monkeypatch.setattr(trials, "time", SimpleNamespace(monotonic=lambda: 6 * len(compiled)))
+    monkeypatch.setattr(trials, "seconds_of", lambda *_: 1)
+    trials.winner(lambda: torch.ones(1, 1), {name: rival(name) for name in "abcd"})
+    assert compiled == ["a", "b"]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from rewardserve.models.engine import hardware
 from rewardserve.models.engine.kernels.native import NativeKernels
 from rewardserve.models.engine.runners import graphs
 from tests.support.models.decoders import assert_matches_plain, backbone_of, group, random_tree, tiny_decoder
@@ -54,7 +55,7 @@ def graphed(monkeypatch, ratios, **settings):
 
 
 @pytest.mark.parametrize(
-    ("ratios", "expected"), [((0.5, 0.9, 0.9), [256, 384, 500]), ((0.5, 1.1), [256]), ((1.0,), [])]
+    ("ratios", "expected"), [((0.5, 0.9, 0.9), [256, 384, 500]), ((0.5, 1.1), [256]), ((0.95,), [])]
 )
 def test_a_large_batch_is_replayed_only_where_that_was_faster_with_its_padding(
     replayed, monkeypatch, ratios, expected
@@ -82,3 +83,33 @@ def test_a_large_graph_that_cannot_be_recorded_leaves_the_small_ones(replayed, m
 
     monkeypatch.setattr(graphs, "agrees", out_of_memory)
     assert graphed(monkeypatch, ())[1].info.kernels["small passes"].endswith("128 tokens")
+
+
+def test_large_graphs_are_given_up_if_they_no_longer_fit_on_waking(replayed, monkeypatch):
+    model, backbone = graphed(monkeypatch, (0.1, 0.1, 0.1))
+    record = graphs.GraphedDecoder._record
+
+    def record_if_small(decoder, rows, recorder):
+        if rows > 128:
+            raise torch.OutOfMemoryError
+        return record(decoder, rows, recorder)
+
+    monkeypatch.setattr(graphs.GraphedDecoder, "_record", record_if_small)
+    backbone.sleep()
+    backbone.wake()
+    replayed.clear()
+    for prompt in (250, 50):
+        assert_matches_plain(backbone, model, group(prompt, 5, seed=prompt))
+    assert replayed == [128]
+
+
+@pytest.mark.parametrize(("free_tokens", "largest"), [(400, 128), (500 + 4 * 384, 384), (10**6, 500)])
+def test_graphs_leave_memory_for_a_full_batch(replayed, monkeypatch, free_tokens, largest):
+    monkeypatch.setattr(hardware, "activation_bytes", lambda _: 1000)
+    monkeypatch.setattr(hardware, "free_bytes", lambda _: 1000 * free_tokens)
+    assert graphed(monkeypatch, (0.1, 0.1, 0.1))[1].info.kernels["small passes"].endswith(f"{largest} tokens")
+
+
+def test_with_no_trials_nothing_is_timed(replayed, monkeypatch):
+    backbone = graphed(monkeypatch, (0.1, 0.1, 0.1), kernel_trials=False)[1]
+    assert backbone.info.kernels["small passes"].endswith("128 tokens")
