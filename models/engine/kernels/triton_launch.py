@@ -52,7 +52,7 @@ def _tiling_for(dtype: torch.dtype, head_width: int) -> Tiling:
 
 
 def _has_tensor_cores(device: torch.device) -> bool:
-    """Triton uses none before Ampere, and then takes half a minute or more to compile a large attention tile."""
+    """Triton uses none before Ampere, and then takes half a minute or more to compile a large tile."""
     return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
 
 

@@ -101,7 +101,7 @@ class FusedDecoder:
 
     def sample_pack(self, rows: int) -> Pack:
         """Returns a batch of short random sequences, for a trial."""
-        ids = np.random.default_rng(0).integers(len(self._embed.weight), size=rows)
+        ids = np.random.default_rng(0).integers(len(self._embed.weight), size=rows, dtype=np.int32)
         sequences = np.split(ids, range(_SAMPLE_LENGTH, rows, _SAMPLE_LENGTH))
         inputs = [EngineInput(each, [len(each) - 1]) for each in sequences]
         return build_pack(inputs, PrefixCache(0)).padded(rows)
