@@ -30,3 +30,5 @@ class EngineSettings(Record):
     """
     deterministic: bool = False
     """Gives bit-identical scores whatever else is being scored. Some models give up batching for it."""
+    kernel_trials: bool = True
+    """Times further kernels at the start, and keeps the faster ones. Turn it off if one fails on your GPU."""

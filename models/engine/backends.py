@@ -203,11 +203,13 @@ def _tree_backend(
     described = {"layers": attention.kernels[device.type].name, "products": projector.name}
     notes += projector.speed_notes()
     projector.warm_up()
-    if not settings.deterministic:  # A choice made by the clock could differ between two starts.
+    # A choice made by the clock could differ between two starts.
+    may_try = settings.kernel_trials and not settings.deterministic
+    if may_try:
         described |= _run_trials(decoder, attentions.values(), device, budget, max_length)
     if isinstance(decoder, FusedDecoder) and GraphedDecoder.suits(decoder, layout.devices, settings):
-        may_try = not (settings.deterministic or settings.gpu_memory_mb)
-        decoder = GraphedDecoder(decoder, device, adapters, budget if may_try else 0)
+        most_rows = hardware.graph_tokens(settings, model.config, budget) if may_try else 0
+        decoder = GraphedDecoder(decoder, device, adapters, most_rows)
         described["small passes"] = f"CUDA graphs of up to {decoder.most_rows} tokens"
     cache = PrefixCache(slots, hardware.held_tokens(settings, bytes_per_token))
     splitter = TreeSplitter(cache, budget, [each.pool for each in attentions.values()])

@@ -40,6 +40,7 @@ _MODEL_FLAGS: list[tuple[str, str, Callable[[str], Any], str]] = [
     ("prefix_cache_mb", "--prefix-cache-mb", int, "memory for recent prompts; 0 turns the cache off"),
     ("gpu_memory_mb", "--gpu-memory-mb", int, "the memory that a model may take on each GPU"),
     ("deterministic", "--deterministic", bool, "bit-identical scores whatever else is being scored"),
+    ("kernel_trials", "--kernel-trials", bool, "time further kernels at the start (default: on)"),
 ]
 
 
