@@ -70,7 +70,11 @@ def adopt(kind: Kind[Any, Any]) -> RewardModel:
 
 
 def build(settings: ModelSettings, resources: Resources | None = None) -> RewardModel:
-    return adopt(build_kind(settings, resources or Resources()))
+    with ExitStack() as undo:
+        model = undo.enter_context(adopt(build_kind(settings, resources or Resources())))
+        model.resources.require_unchanged_files()  # A trainer may save over them at any time.
+        undo.pop_all()
+    return model
 
 
 def build_all(models: Sequence[ModelSettings], resources: Resources) -> dict[str, RewardModel]:

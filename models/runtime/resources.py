@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
+from rewardserve.models.checkpoints.checkpoint import Checkpoint
 from rewardserve.models.checkpoints.families.base import Family
 from rewardserve.models.config.engine import EngineSettings
-from rewardserve.models.core.errors import UnavailableError
+from rewardserve.models.core.errors import LoadError, UnavailableError
 from rewardserve.models.core.validation import error_context
 from rewardserve.models.engine import footprint
 from rewardserve.models.engine.backbone import Backbone
@@ -54,6 +55,7 @@ class Resources:
         self._adapters: WeakValueDictionary[Hashable, Adapter] = (
             replacing._adapters if replacing else WeakValueDictionary()
         )
+        self._unchecked: list[Checkpoint] = []
         self._asleep: bool = False
         self._offloaded_heads: Offloaded | None = None
         self._calls_changed = threading.Condition()
@@ -66,6 +68,7 @@ class Resources:
 
     def acquire(self, family: Family, engine: EngineSettings, max_length: int) -> Backbone:
         """Loads a backbone, or shares a loaded one. `max_length` bounds a new one's start-up check."""
+        self._unchecked.append(family.checkpoint)
         whole = family.whole_classifier
         key = (family.backbone_digest, whole, engine)
         if key not in self._backbones:
@@ -77,7 +80,7 @@ class Resources:
         backbone = self._backbones[key]
         try:
             backbone.wake()
-            adapter = self._adapter(family, key)
+            adapter = self._adapter(family, backbone)
             return backbone.under(adapter) if adapter else backbone
         except BaseException:
             self.release(backbone)
@@ -85,6 +88,7 @@ class Resources:
 
     def acquire_generating(self, family: Family, engine: EngineSettings, load: Callable[[], W]) -> W:
         """Loads weights that generate text, or shares loaded ones."""
+        self._unchecked.append(family.checkpoint)
         key = (family.name, family.checkpoint.digest, engine)
         weights: W | None = self.generating.get(key) or self._earlier_generating.get(key)
         if weights is None:
@@ -93,6 +97,13 @@ class Resources:
         weights.wake()
         self.generating[key] = weights
         return weights
+
+    def require_unchanged_files(self) -> None:
+        """Raises LoadError if weights acquired since the last such check may not be those of their digest."""
+        unchecked, self._unchecked = self._unchecked, []
+        for checkpoint in unchecked:
+            if checkpoint.has_changed():
+                raise LoadError(f"the files of {checkpoint} changed while they were being loaded")
 
     def release(self, backbone: Backbone) -> None:
         key = next(key for key, held in self._backbones.items() if held.shares_weights(backbone))
@@ -155,7 +166,8 @@ class Resources:
         backbones = [each for scorer in self.built.values() for each in scorer.kind.backbones]
         return [*(each for each in backbones if isinstance(each, LocalBackbone)), *self.generating.values()]
 
-    def _adapter(self, family: Family, backbone: Hashable) -> Adapter | None:
+    def _adapter(self, family: Family, backbone: LocalBackbone) -> Adapter | None:
+        """An adapter sleeps with its backbone, so no other may have it, even with the same weights."""
         key = (backbone, family.checkpoint.digest)
         if adapter := self._adapters.get(key) or family.checkpoint.load_adapter():
             self._adapters[key] = adapter
@@ -167,9 +179,11 @@ class Resources:
             return engine
         engine = resolve_settings(engine, family.config)
         shapes = {name: each.shape for name, each in family.checkpoint.tensors.items()}
+        weights = footprint.weight_bytes(shapes, family.config, engine)
+        fitted = footprint.within_bound(engine, family.config, weights)
         if self._is_replacement:
-            most = footprint.loading_bytes(shapes, family.config, engine)
+            # A cache that cannot be allocated would leave the model on a slower backend, with only a note.
+            cache = 0 if fitted.device == "cpu" else (fitted.prefix_cache_mb or 0) * 2**20
+            most = max(footprint.loading_bytes(shapes, family.config, engine), weights + cache)
             footprint.require_room(most, engine, while_serving=self._replaces_awake)
-        return footprint.within_bound(
-            engine, family.config, footprint.weight_bytes(shapes, family.config, engine)
-        )
+        return fitted

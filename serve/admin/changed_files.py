@@ -23,16 +23,14 @@ logger = logging.getLogger(__name__)
 def build_unchanged(models: Sequence[ModelSettings], resources: Resources) -> dict[str, RewardModel]:
     """Builds the models, or raises VersionUnavailable if their files change before it has finished."""
     try:
-        built = build_all(models, resources)
+        return build_all(models, resources)
     except LoadError:
-        _require_unchanged(models)
-        raise
-    try:
-        _require_unchanged([model for model in models if model.path])
-    except BaseException:
-        close_all(built)
-        raise
-    return built
+        if not (changed := _changed(models)):
+            raise
+    raise VersionUnavailable(
+        f"the files of {changed} have changed since the server read them; once they are complete, "
+        "reload or restart the server"
+    )
 
 
 def kinds_on_engines(
@@ -46,14 +44,6 @@ def kinds_on_engines(
             raise
     logger.warning("the files of %s have changed, so its engine tokenizes for this front end", changed)
     return remote_kinds(inventory, pool.send, resources, tokenize_here=False)
-
-
-def _require_unchanged(models: Sequence[ModelSettings]) -> None:
-    if changed := _changed(models):
-        raise VersionUnavailable(
-            f"the files of {changed} have changed since the server read them; once they are complete, "
-            "reload or restart the server"
-        )
 
 
 def _changed(models: Sequence[ModelSettings]) -> str | None:

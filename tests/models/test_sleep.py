@@ -1,6 +1,8 @@
 """On the CPU, sleeping takes the same way as on a GPU, with a file in place of host memory."""
 
+import asyncio
 import itertools
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,11 +14,13 @@ import torch
 from rewardserve.models import LoadError, UnavailableError, load
 from rewardserve.models.engine import offload
 from rewardserve.models.engine.inputs import Adapter, EngineInput
+from rewardserve.models.engine.local_backbone import LocalBackbone
 from rewardserve.models.engine.offload import Offloaded, Recording, scratch
+from rewardserve.models.generation import local
 from tests.support.models import every_kind
 from tests.support.models.adapters import save_adapter
 from tests.support.models.catalogs import built
-from tests.support.models.checkpoints import reference_scores, save_classifier
+from tests.support.models.checkpoints import reference_scores, save_classifier, save_language_model
 from tests.support.models.questions import mock_endpoint
 from tests.support.waiting import wait_until
 
@@ -170,6 +174,50 @@ def test_sleep_finishes_the_calls_in_progress(model, folder):
         released.set()
     sleeping.result()
     assert admitted.result().scores == pytest.approx(reference_scores(folder, PAIRS), abs=1e-4)
+
+
+def test_a_judge_does_not_start_on_weights_that_went_to_sleep_while_it_waited(tmp_path, monkeypatch):
+    asked, asleep, batches = threading.Event(), threading.Event(), []
+
+    class LateLock:
+        def __enter__(self):
+            if threading.current_thread().name == "rewardserve-generation":
+                asked.set()
+                asleep.wait(60)
+
+        def __exit__(self, *exception):
+            pass
+
+    async def leave_once_asked(judge):
+        call = asyncio.create_task(judge.ascore(PAIRS[:1]))
+        await asyncio.to_thread(asked.wait, 60)
+        call.cancel()
+        await asyncio.wait([call])
+
+    monkeypatch.setattr(local.GenerationBatch, "run", lambda *arguments: batches.append(arguments))
+    settings = {"kind": "judge", "max_new_tokens": 1, "prompt_template": "{{ prompt }} {{ response }}"}
+    with load(save_language_model(tmp_path), device="cpu", **settings) as judge:
+        (weights,) = judge.resources.generating.values()
+        weights.in_use = LateLock()
+        asyncio.run(leave_once_asked(judge))
+        judge.sleep()
+        asleep.set()
+    assert (asked.is_set(), batches) == (True, [])
+
+
+@pytest.mark.parametrize("adapted", [False, True])
+def test_a_checkpoint_that_is_overwritten_while_it_loads_is_refused(tmp_path, folder, monkeypatch, adapted):
+    base, start = save_classifier(tmp_path / "base", seed=1), LocalBackbone.__init__
+    if adapted:
+        save_adapter(tmp_path / "adapter", base)
+
+    def overwrite_and_start(*arguments, **keywords):
+        shutil.copy(folder / "model.safetensors", base)
+        start(*arguments, **keywords)
+
+    monkeypatch.setattr(LocalBackbone, "__init__", overwrite_and_start)
+    with pytest.raises(LoadError, match="changed while they were being loaded"):
+        load(tmp_path / "adapter" if adapted else base, device="cpu")
 
 
 def test_a_failed_sleep_leaves_it_awake_and_a_failed_wake_asleep(model):

@@ -2,11 +2,14 @@ import asyncio
 import weakref
 
 import pytest
+import torch
 
 from rewardserve.clients import APIError, ModelChanged
 from rewardserve.models import loading
 from rewardserve.models.engine import footprint, hardware
+from rewardserve.models.engine.inputs import Adapter
 from rewardserve.models.engine.local_backbone import LocalBackbone
+from rewardserve.serve.admin.source import SettingsSource
 from rewardserve.serve.deployments import front_end_role
 from tests.serve.admin.conftest import PAIRS
 from tests.support.models import every_kind
@@ -146,6 +149,42 @@ def test_a_failed_reload_changes_nothing_and_says_why(serve, trained, checkpoint
             assert len(engine._role.hosted.resources._backbones) == 1
 
     serve(scenario, trained.entry, front_ends=1, server={"gold_model": "rm"})
+
+
+def test_an_unexpected_error_is_reported_at_once_and_a_full_gpu_gets_the_offer_of_a_pause(
+    serve, trained, monkeypatch
+):
+    def run_out(*arguments):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    async def scenario(server):
+        monkeypatch.setattr(LocalBackbone, "load_head", run_out)
+        with pytest.raises(APIError, match=r'409 does_not_fit: .*"pause": true'):
+            await server.client().reload()
+        monkeypatch.setattr(SettingsSource, "read", run_out)
+        with pytest.raises(APIError, match=r"409 reload_failed: .*log has the cause"):
+            await server.client().reload()
+        assert await scores_everywhere(server) == [trained.scores[0]]
+
+    serve(scenario, trained.entry)
+
+
+def test_an_adapter_takes_one_number_and_comes_back_whole_after_a_swap(serve, trained, checkpoints, tmp_path):
+    save_adapter(tmp_path / "adapter", trained.folder, r=32)
+    adapter = {**trained.entry, "path": tmp_path / "adapter"}
+
+    async def scenario(server):
+        before, first = await scores_everywhere(server), backbone_of(server.front_ends[0], "rm")._adapter
+        await server.client().reload()
+        assert Adapter({}).number == first.number + 1
+        server.write({**trained.entry, "path": checkpoints[1].folder})
+        await server.client().reload(pause=True)  # This empties `first`, which is still referred to.
+        server.write(adapter)
+        await server.client().reload()
+        assert backbone_of(server.front_ends[0], "rm")._adapter is not first
+        assert await scores_everywhere(server) == before
+
+    serve(scenario, adapter)
 
 
 def test_files_that_change_while_they_are_loaded_are_refused(serve, trained, monkeypatch):
