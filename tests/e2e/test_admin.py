@@ -1,10 +1,12 @@
 """Reload, sleep and wake on real Ray, with two replicas of an engine and a front end each."""
 
 import os
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -19,6 +21,7 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
+KEY = "only-for-admins"
 PAIRS = [(f"why {number % 2} " * 9, f"it is {number}") for number in range(4)]
 
 
@@ -38,9 +41,9 @@ def served(tmp_path_factory):
         return reply
 
     flags = ("--config", config, "--replicas", 2, "--front-ends", 1, "--prefix-cache-mb", 1)
-    with Server(*flags, env={"REWARDSERVE_ADMIN_KEY": "key"}) as server:
+    with Server(*flags, env={"REWARDSERVE_ADMIN_KEY": KEY}) as server:
         url = server.wait_until_ready()
-        with RewardClient(url, admin_key="key", timeout=300) as admin:
+        with RewardClient(url, admin_key=KEY, timeout=300) as admin:
             expected[admin.score(PAIRS).fingerprint] = pytest.approx(
                 reference_scores(folder, PAIRS), abs=1e-4
             )
@@ -123,3 +126,10 @@ def test_an_engine_that_is_killed_in_mid_reload_comes_back_with_the_new_version(
     with RewardClient(served.url) as client:
         reply = client.score(PAIRS)
     assert (reply.fingerprint, reply.scores) == (new, served.expected[new])
+
+
+def test_the_admin_key_is_in_no_log(served):
+    logs = Path(re.search("Logs are in (.*)", served.server.output)[1]).parent
+    written = [file.read_text(errors="replace") for file in logs.rglob("*") if file.is_file()]
+    assert any("rewardserve" in text for text in written)
+    assert not any(KEY in text for text in (*written, served.server.output))
