@@ -166,7 +166,9 @@ class _GroupScorer:
 
 def _shared_group_scorer(settings: str, size: int) -> Any:
     """Starts or finds an actor on verl's own cluster, since verl gives each rollout to a random worker."""
-    actor = import_module("ray").remote(_GroupScorer)
+    import ray
+
+    actor = ray.remote(_GroupScorer)
     options = {"get_if_exists": True, "num_cpus": 0, "max_concurrency": _MOST_WAITING_ROLLOUTS}
     return actor.options(name="rewardserve_groups", **options).remote(settings, size)
 
