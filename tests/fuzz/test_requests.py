@@ -101,7 +101,8 @@ def test_any_fields_and_query_give_a_request_or_a_422(schema, data):
     values = st.sampled_from(["null", "nan", "1e999", "1", "9" * 5000, "[" * 2000, '{"a": NaN}', "true", ""])
     document = data.draw(st.dictionaries(names, JUNK, max_size=3))
     found = outcome(
-        json_io._validated, document, data.draw(st.dictionaries(options, values, max_size=2)), schema
+        lambda query: json_io.validate(schema, json_io._with_options(document, query)),
+        data.draw(st.dictionaries(options, values, max_size=2)),
     )
     if not isinstance(found, schema):
         assert found.status == 422

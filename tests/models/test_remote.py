@@ -27,7 +27,8 @@ TOO_LONG = "word " * 100
 def settings(tmp_path_factory):
     folder = save_classifier(tmp_path_factory.mktemp("model"))
     keys = {"max_length": 64, "deterministic": True, "transforms": [{"standardise": {"mean": 1, "std": 2}}]}
-    return prepare(parse_settings({"name": "far", "path": folder, **keys}))
+    # With a cache, one test's calls would change the tokens that the next one computes.
+    return prepare(parse_settings({"name": "far", "path": folder, "prefix_cache_mb": 0, **keys}))
 
 
 @pytest.fixture(scope="module")

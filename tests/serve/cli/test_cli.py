@@ -19,7 +19,7 @@ def no_variables(monkeypatch):
 def started(monkeypatch):
     """The settings of each server that would have been started."""
     settings = []
-    monkeypatch.setattr(serve, "run_server", lambda given, on_ready: settings.append(given))
+    monkeypatch.setattr(serve, "run_server", lambda given, on_ready, source: settings.append(given))
     return settings
 
 

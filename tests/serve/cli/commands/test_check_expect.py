@@ -69,8 +69,8 @@ def test_the_right_format_passes(check, model, dtype):
 def test_the_settings_that_match_are_found_on_one_copy_of_the_weights(
     check, model, monkeypatch, form, changes
 ):
-    loads, load = [], base.load_strictly
-    monkeypatch.setattr(base, "load_strictly", lambda *a, **k: loads.append(1) or load(*a, **k))
+    loads, load = [], base.load_saved
+    monkeypatch.setattr(base, "load_saved", lambda *a, **k: loads.append(1) or load(*a, **k))
     assert suggested(check(scored(model, form), status=3)) == [changes]
     assert len(loads) == 1
 
