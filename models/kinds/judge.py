@@ -16,12 +16,13 @@ from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.generation import group_verdicts, verdicts
 from rewardserve.models.generation.base import Completion, GenerationSettings
 from rewardserve.models.generation.group_verdicts import GroupReader
-from rewardserve.models.generation.respondents import Asked, LocalRespondent, RemoteRespondent, Respondent
+from rewardserve.models.generation.respondents import Asked, LocalRespondent, RemoteRespondent
 from rewardserve.models.generation.verdicts import Hearing, VerdictReader
 from rewardserve.models.kinds.base.backbone_kind import family_of, pinned, prepared_family
 from rewardserve.models.kinds.base.group_judging import SAMPLE_CODE, GroupJudge
-from rewardserve.models.kinds.base.kind import Kind, Preference, Reward, all_or_raise
+from rewardserve.models.kinds.base.kind import Preference, Reward, all_or_raise
 from rewardserve.models.kinds.base.question_kind import language_model
+from rewardserve.models.kinds.base.respondent_kind import RespondentKind
 from rewardserve.models.kinds.base.tournaments import (
     Match,
     Showing,
@@ -128,7 +129,7 @@ class JudgeItem:
     alone: Asked
 
 
-class Judge(Kind[JudgeSettings, JudgeItem]):
+class Judge(RespondentKind[JudgeSettings, JudgeItem]):
     name = "judge"
     Settings = JudgeSettings
     generates = True
@@ -141,7 +142,6 @@ class Judge(Kind[JudgeSettings, JudgeItem]):
             self.can = ("rerank", "compare")
             self.max_candidates = self.config.max_candidates
         self._reader = self.config.reader()
-        self._respondent: Respondent
         if self.config.endpoint:
             self._respondent = RemoteRespondent(self.config, question, settings.max_characters)
         else:
@@ -206,13 +206,6 @@ class Judge(Kind[JudgeSettings, JudgeItem]):
         if self.scores_groups:
             versions["groups"] = group_verdicts.VERSION
         return {**super().identity(), **generation, **self._respondent.identity(), **versions}
-
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), **self._respondent.describe()}
-
-    def close(self) -> None:
-        self._respondent.generator.close()
-        super().close()
 
     def _make_group_judge(self) -> GroupJudge:
         config = self.config

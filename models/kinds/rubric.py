@@ -20,10 +20,11 @@ from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.core.rubrics import Criterion, parse_rubric, share_of_points
 from rewardserve.models.generation import checklist, verdicts
 from rewardserve.models.generation.base import Completion, GenerationSettings
-from rewardserve.models.generation.respondents import Asked, RemoteRespondent
+from rewardserve.models.generation.respondents import Asked
 from rewardserve.models.kinds.base.backbone_kind import BatchingKind, engine_input, rendered
 from rewardserve.models.kinds.base.kind import Item, Kind, Reward, all_or_raise, sigmoid
 from rewardserve.models.kinds.base.question_kind import Tokens, distinct_ids, language_model, reply_encoder
+from rewardserve.models.kinds.base.respondent_kind import EndpointKind, without_settings
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text import Encoded, reasoning
@@ -152,10 +153,8 @@ class LocalRubric(BatchingKind[RubricSettings, LocalItem], Rubric[LocalItem]):
         criteria = parse_rubric(pair.for_kind.get("rubric"))
         pairs = [about(pair, criterion=each.text) for each in criteria]
         questions = yield from self.encoder.encode_series(pairs, options)
-        if (size := self._vocabulary_size) and self.encoder.highest_id >= size:
-            highest = max(max(question.packed_ids) for question in questions)
-            if highest >= size:
-                raise ItemError("unknown_token", f"the model has no embedding for the token {highest}")
+        for question in questions:
+            self.require_embeddings(question)
         return LocalItem(criteria, questions)
 
     def compact(self, item: LocalItem) -> int:
@@ -178,10 +177,10 @@ class LocalRubric(BatchingKind[RubricSettings, LocalItem], Rubric[LocalItem]):
         return rendered(item.questions[0])
 
     def identity(self) -> dict[str, Any]:
-        return _without_endpoint_settings(super().identity())
+        return without_settings(super().identity(), _FOR_ENDPOINTS)
 
     def describe(self) -> dict[str, Any]:
-        return _without_endpoint_settings(super().describe())
+        return without_settings(super().describe(), _FOR_ENDPOINTS)
 
     def _reward(self, item: LocalItem, outputs: Sequence[Any]) -> Reward | ItemError:
         met = []
@@ -205,20 +204,8 @@ class EndpointItem:
     questions: Sequence[Asked]
 
 
-class EndpointRubric(Rubric[EndpointItem]):
+class EndpointRubric(EndpointKind[RubricSettings, EndpointItem], Rubric[EndpointItem]):
     """Asks a generative judge. With several samples, a criterion's `met` is the share that say true."""
-
-    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
-        super().__init__(settings, resources)
-        question = self.config.question()
-        self.reads_fields += question.fields
-        self._respondent = RemoteRespondent(self.config, question, settings.max_characters)
-
-    @classmethod
-    def prepare(cls, settings: ModelSettings) -> ModelSettings:
-        config = cls.parse_config(settings)
-        RemoteRespondent.check(config, config.question(), settings)
-        return settings
 
     def preprocess(self, pair: Pair, options: Options) -> EndpointItem:
         criteria = parse_rubric(pair.for_kind.get("rubric"))
@@ -249,12 +236,8 @@ class EndpointRubric(Rubric[EndpointItem]):
         versions = {"checklist": checklist.VERSION, "reasoning": reasoning.VERSION}
         return {**super().identity(), **generation, **self._respondent.identity(), **versions}
 
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), **self._respondent.describe()}
-
-    def close(self) -> None:
-        self._respondent.generator.close()
-        super().close()
+    def _generation_settings(self) -> GenerationSettings:
+        return self.config
 
     def _reward(
         self, item: EndpointItem, replies: Sequence[list[Completion] | ItemError]
@@ -291,8 +274,3 @@ def _scored(criteria: Sequence[Criterion], met: Sequence[float], details: dict[s
 
 def _probe_pair() -> Pair:
     return replace(probe_pairs()[0], for_kind={"rubric": ["Hi"]})
-
-
-def _without_endpoint_settings(facts: dict[str, Any]) -> dict[str, Any]:
-    settings = {name: value for name, value in facts["settings"].items() if name not in _FOR_ENDPOINTS}
-    return {**facts, "settings": settings}

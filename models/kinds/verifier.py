@@ -19,9 +19,9 @@ from rewardserve.models.core.pairs import Pair
 from rewardserve.models.core.results import RenderedInput
 from rewardserve.models.engine.inputs import Head
 from rewardserve.models.generation import first_token
-from rewardserve.models.generation.base import Completion, EndpointSettings
-from rewardserve.models.generation.respondents import Asked, RemoteRespondent
-from rewardserve.models.kinds.base.kind import Kind, Reward, all_or_raise, reduce_each, sigmoid
+from rewardserve.models.generation.base import Completion, EndpointSettings, GenerationSettings
+from rewardserve.models.generation.respondents import Asked
+from rewardserve.models.kinds.base.kind import Reward, all_or_raise, reduce_each, sigmoid
 from rewardserve.models.kinds.base.question_kind import (
     Answer,
     Candidate,
@@ -30,6 +30,7 @@ from rewardserve.models.kinds.base.question_kind import (
     Tokens,
     distinct_ids,
 )
+from rewardserve.models.kinds.base.respondent_kind import EndpointKind, without_settings
 from rewardserve.models.runtime.call import Call
 from rewardserve.models.runtime.resources import Resources
 from rewardserve.models.text.question import (
@@ -121,13 +122,13 @@ class Verifier(QuestionKind[VerifierSettings]):
         return [answer if isinstance(answer, ItemError) else self._reward(answer) for answer in answers]
 
     def identity(self) -> dict[str, Any]:
-        identity = _without_endpoint_settings(super().identity())
+        identity = without_settings(super().identity(), EndpointSettings.names())
         if not self.config.pass_through:  # Fingerprints that are older than this setting stay as they were.
             del identity["settings"]["pass_through"]
         return identity
 
     def describe(self) -> dict[str, Any]:
-        return _without_endpoint_settings(super().describe())
+        return without_settings(super().describe(), EndpointSettings.names())
 
     def _reward(self, answer: Answer) -> Reward:
         logits, details = answer
@@ -153,23 +154,10 @@ class _VerifierName:
     name: ClassVar[str] = Verifier.name
 
 
-class EndpointVerifier(_VerifierName, Kind[VerifierSettings, Asked]):
+class EndpointVerifier(_VerifierName, EndpointKind[VerifierSettings, Asked]):
     """Asks an API for one token, and reads yes and no among the likeliest that it lists."""
 
     Settings = VerifierSettings
-
-    def __init__(self, settings: ModelSettings, resources: Resources) -> None:
-        super().__init__(settings, resources)
-        question = self.config.question()
-        self.reads_fields += question.fields
-        generation = first_token.generation_settings(self.config)
-        self._respondent = RemoteRespondent(generation, question, settings.max_characters)
-
-    @classmethod
-    def prepare(cls, settings: ModelSettings) -> ModelSettings:
-        config = cls.parse_config(settings)
-        RemoteRespondent.check(config, config.question(), settings)
-        return settings
 
     def preprocess(self, pair: Pair, options: Options) -> Asked:
         return self._respondent.word([pair], options)
@@ -194,12 +182,8 @@ class EndpointVerifier(_VerifierName, Kind[VerifierSettings, Asked]):
         reading = {"settings": self.config.deciding_scores(), "first_token": first_token.VERSION}
         return {**super().identity(), **reading, **self._respondent.identity()}
 
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), **self._respondent.describe()}
-
-    def close(self) -> None:
-        self._respondent.generator.close()
-        super().close()
+    def _generation_settings(self) -> GenerationSettings:
+        return first_token.generation_settings(self.config)
 
     def _reward(self, asked: Asked, samples: list[Completion]) -> Reward | ItemError:
         config = self.config
@@ -217,8 +201,3 @@ class EndpointVerifier(_VerifierName, Kind[VerifierSettings, Asked]):
 
 def _has_endpoint(settings: ModelSettings) -> bool:
     return bool(settings.kind_settings.get("endpoint"))
-
-
-def _without_endpoint_settings(facts: dict[str, Any]) -> dict[str, Any]:
-    unused = EndpointSettings.names()
-    return {**facts, "settings": {name: one for name, one in facts["settings"].items() if name not in unused}}

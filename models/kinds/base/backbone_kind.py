@@ -156,6 +156,11 @@ class BackboneKind(Kind[Config, Item]):
         encoded = yield from self.encoder.encode_in_batch(pair, options)
         if pair.token_ids is not None:
             return replace(encoded, warnings=[*encoded.warnings, *self._given_ids.check(encoded.packed_ids)])
+        self.require_embeddings(encoded)
+        return encoded
+
+    def require_embeddings(self, encoded: Encoded) -> None:
+        """Raises ItemError for a token that the tokenizer has and the model lacks."""
         size = self._vocabulary_size
         if (
             size is not None
@@ -166,7 +171,6 @@ class BackboneKind(Kind[Config, Item]):
             raise ItemError(
                 "unknown_token", f"the tokenizer has {token!r}, but the model has no embedding for it"
             )
-        return encoded
 
     @cached_property
     def _given_ids(self) -> GivenIds:
