@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from rewardserve.models.core.groups import places_by_key
 from rewardserve.models.core.pairs import Pair, last_turn_start
 from rewardserve.models.runtime.chunks import Chunk
 
@@ -50,11 +51,8 @@ def _content_tokens(item: object) -> int:
 
 def divide(items: Sequence[object], tokens: Sequence[int], most: int) -> list[Chunk]:
     """Makes chunks of about `most` tokens. Items with one group or prompt stay together if they fit."""
-    groups: dict[Hashable, list[int]] = {}
-    for index, item in enumerate(items):
-        groups.setdefault(_group_of(item), []).append(index)
     units: list[list[int]] = []
-    for group in groups.values():
+    for group in places_by_key(map(_group_of, items)):
         units += [group] if sum(tokens[at] for at in group) <= most else [[at] for at in group]
     return _packed(units, tokens, most)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
+from rewardserve.models.core.groups import places_by_key
 from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import EngineInput
 from rewardserve.models.engine.kernels.portable import SHAPE_FREE_ATTENTION
@@ -139,10 +140,8 @@ class ForkedRunner:
     @sdpa_kernel(SHAPE_FREE_ATTENTION)
     @torch.inference_mode()
     def start(self, sequences: Sequence[EngineInput]) -> StartedBatch:
-        copies: dict[Hashable, list[int]] = {}
-        for index, sequence in enumerate(sequences):
-            copies.setdefault(identity_of(sequence), []).append(index)
-        readings = [_reading_of([sequences[index] for index in group]) for group in copies.values()]
+        copies = places_by_key(map(identity_of, sequences))
+        readings = [_reading_of([sequences[index] for index in group]) for group in copies]
         cached_tokens = sum(
             max(self.snapshots.known_tokens(each.sequence) - each.sequence.covered, 0) for each in readings
         )
@@ -150,7 +149,7 @@ class ForkedRunner:
 
         rows: list[NDArray[np.integer]] = [np.empty(0, np.int32)] * len(sequences)
         computed, offset = [0] * len(sequences), 0
-        for reading, group in zip(readings, copies.values(), strict=True):
+        for reading, group in zip(readings, copies, strict=True):
             computed[group[0]] = reading.computed
             for index in group:
                 rows[index] = offset + np.searchsorted(reading.sequence.positions, sequences[index].positions)

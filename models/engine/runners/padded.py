@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from transformers import PreTrainedModel
 
+from rewardserve.models.core.groups import places_by_key
 from rewardserve.models.engine.architectures import longrope_threshold
 from rewardserve.models.engine.hardware import upload
 from rewardserve.models.engine.inputs import EngineInput, Ints
@@ -77,10 +78,8 @@ class PaddedRunner:
 
     def read(self, sequences: Sequence[EngineInput]) -> tuple[list[Tensor], list[int]]:
         """Returns each sequence's wanted states, and the tokens that were computed for it."""
-        copies: dict[Hashable, list[int]] = {}
-        for index, sequence in enumerate(sequences):
-            copies.setdefault(identity_of(sequence), []).append(index)
-        groups = sorted(copies.values(), key=lambda group: -len(sequences[group[0]]))
+        copies = places_by_key(map(identity_of, sequences))
+        groups = sorted(copies, key=lambda group: -len(sequences[group[0]]))
 
         wanted: dict[int, Tensor] = {}
         computed = [0] * len(sequences)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rewardserve.models.config.engine import EngineSettings
+from rewardserve.models.engine.kernels.trials import seconds_of
 from rewardserve.models.engine.weights.quantization import ByteLinear, is_quantized, linear_layers
 
 logger = logging.getLogger(__name__)
@@ -83,10 +83,5 @@ class SpeedTrial:
 
 def _seconds(projection: _Matmul, inputs: Tensor) -> float:
     with torch.cuda.device(inputs.device if inputs.is_cuda else -1):
-        wait = torch.cuda.synchronize if inputs.is_cuda else torch.cpu.synchronize
-        wait()
-        start = time.perf_counter()
-        for _ in range(_CALLS[inputs.device.type]):
-            projection(inputs)
-        wait()
-        return time.perf_counter() - start
+        calls = _CALLS[inputs.device.type]
+        return calls * seconds_of(partial(projection, inputs), inputs.device, calls)
